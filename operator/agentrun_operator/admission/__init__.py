@@ -1,0 +1,20 @@
+"""Decides which runs get quota and which give it up. Nothing here does I/O; `Book` is the way in."""
+
+from .book import Book
+from .model import RUNS, Amounts, Decision, Eviction, EvictionCause, Figures, Hold, Holder, Queue, Quota, Run, Wait
+
+__all__ = [
+    "RUNS",
+    "Amounts",
+    "Book",
+    "Decision",
+    "Eviction",
+    "EvictionCause",
+    "Figures",
+    "Hold",
+    "Holder",
+    "Queue",
+    "Quota",
+    "Run",
+    "Wait",
+]

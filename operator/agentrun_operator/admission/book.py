@@ -1,0 +1,191 @@
+"""The snapshots of all cohorts, kept current one fact at a time so that no decision has to rebuild them.
+
+There is no I/O and no clock here. Every method may be called again with the same fact, and in any order: a run may be
+told of before its queue.
+"""
+
+from dataclasses import replace
+
+from .decide import decide
+from .explain import explain, never_fits
+from .model import Amounts, Decision, Eviction, Figures, Hold, Holder, Queue, Quota, Run, Wait
+from .snapshot import Member, Snapshot
+
+_Cohort = tuple[str, str]
+
+
+def _cohort(queue: Queue) -> _Cohort:
+    return ("cohort", queue.cohort) if queue.cohort else ("queue", queue.name)
+
+
+class Book:
+    def __init__(self) -> None:
+        self._snapshots: dict[_Cohort, Snapshot] = {}
+        self._members: dict[str, Member] = {}
+        self._runs: dict[str, Run] = {}
+        self._changed: dict[_Cohort, None] = {}
+
+    @property
+    def changed(self) -> bool:
+        """Whether `decide` has anything to look at."""
+        return bool(self._changed)
+
+    def set_queue(self, queue: Queue) -> None:
+        member = self._member(queue.name)
+        member.deleted = False
+        self._move(member, queue)
+
+    def remove_queue(self, name: str) -> None:
+        """Its runs go on or wait. It lends nothing more, and what it has borrowed counts until its runs end."""
+        member = self._member(name)
+        quotas = {resource: Quota(quota.nominal, 0, 0) for resource, quota in member.queue.quotas.items()}
+        member.deleted = True
+        self._move(member, replace(member.queue, quotas=quotas, stop_policy="Hold"))
+        self._tidy(member)
+
+    def set_hold(self, queue: str, gate: str, hold: Hold | None) -> None:
+        """Hold, or with None release, every waiting run of the queue that has `gate` among its gates."""
+        member = self._member(queue)
+        if member.holds.get(gate) != hold:
+            if hold:
+                member.holds[gate] = hold
+            else:
+                del member.holds[gate]
+            self._touch(member)
+        self._tidy(member)
+
+    def wait(self, run: Run) -> None:
+        """The run wants quota and holds none: it is new, or its pod has stopped."""
+        if self._runs.get(run.key) == run and not self.holder(run.key):
+            return
+        self.forget(run.key)
+        member = self._member(run.queue)
+        self._runs[run.key] = run
+        member.enqueue(run)
+        self._touch(member)
+
+    def occupy(self, run: Run, since: float) -> None:
+        """The run holds quota, whether or not there is room: its pod exists. One that was stopping still is."""
+        held = self.holder(run.key)
+        holder = Holder(run, since, stopping=bool(held and held.stopping))
+        if holder == held:
+            return
+        self.forget(run.key)
+        member = self._member(run.queue)
+        snapshot = self._touch(member)
+        self._runs[run.key], member.holders[run.key] = run, holder
+        snapshot.now.charge(member.queue, run.requests)
+        if not holder.stopping:
+            snapshot.soon.charge(member.queue, run.requests)
+
+    def stopping(self, key: str) -> None:
+        """The run is giving up its pod. It holds its quota until `wait` or `forget`, but is no longer a victim."""
+        if (holder := self.holder(key)) and not holder.stopping:
+            member = self._members[holder.run.queue]
+            member.holders[key] = replace(holder, stopping=True)
+            self._touch(member).soon.release(member.queue, holder.run.requests)
+
+    def forget(self, key: str) -> None:
+        """The run neither holds quota nor wants any."""
+        run = self._runs.pop(key, None)
+        if run is None:
+            return
+        member = self._members[run.queue]
+        snapshot = self._touch(member)
+        if holder := member.holders.pop(key, None):
+            snapshot.now.release(member.queue, run.requests)
+            if not holder.stopping:
+                snapshot.soon.release(member.queue, run.requests)
+        else:
+            member.dequeue(run)
+            snapshot.preemptors.pop(key, None)
+        self._tidy(member)
+
+    def decide(self, now: float) -> Decision:
+        """Decide each cohort that has changed. On return the admitted hold quota and the evicted are stopping."""
+        admissions: list[Run] = []
+        evictions: list[Eviction] = []
+        preemptors: list[Run] = []
+        for snapshot in [self._snapshots[cohort] for cohort in self._changed if cohort in self._snapshots]:
+            decision = decide(snapshot)
+            for run in decision.admissions:
+                self.occupy(run, now)
+            for eviction in decision.evictions:
+                self.stopping(eviction.run.key)
+            snapshot.preemptors = {run.key: run for run in decision.preemptors}
+            admissions += decision.admissions
+            evictions += decision.evictions
+            preemptors += decision.preemptors
+        self._changed.clear()
+        return Decision(tuple(admissions), tuple(evictions), tuple(preemptors))
+
+    def holder(self, key: str) -> Holder | None:
+        run = self._runs.get(key)
+        return self._members[run.queue].holders.get(key) if run else None
+
+    def never_fits(self, queue: str, requests: Amounts) -> str | None:
+        """Why the queue could not admit these requests even if its cohort were idle, if that is so."""
+        member = self._members.get(queue)
+        if member is None or member.deleted:
+            return None
+        return never_fits(member.queue, requests, self._snapshot(member).now)
+
+    def explain(self, key: str) -> Wait | None:
+        """Why the run waits, or None if it does not. Ask after `decide`."""
+        run = self._runs.get(key)
+        if run is None or self.holder(key):
+            return None
+        return explain(run, self._snapshot(self._members[run.queue]))
+
+    def figures(self, queue: str) -> Figures:
+        member = self._members.get(queue)
+        if member is None:
+            return Figures(0, 0, {}, {}, {}, 0.0)
+        ledger = self._snapshot(member).now
+        return Figures(
+            admitted=len(member.holders),
+            waiting=sum(map(len, member.backlog.values())),
+            usage=ledger.usage[queue],
+            borrowed=ledger.borrowed(member.queue),
+            available={resource: ledger.available(member.queue, resource) for resource in member.queue.quotas},
+            share=ledger.share(member.queue),
+        )
+
+    def _member(self, name: str) -> Member:
+        if name not in self._members:
+            self._members[name] = Member(Queue(name, stop_policy="Hold"), deleted=True)
+            self._join(self._members[name], {}, {})
+        return self._members[name]
+
+    def _snapshot(self, member: Member) -> Snapshot:
+        return self._snapshots[_cohort(member.queue)]
+
+    def _touch(self, member: Member) -> Snapshot:
+        self._changed[_cohort(member.queue)] = None
+        return self._snapshot(member)
+
+    def _move(self, member: Member, queue: Queue) -> None:
+        if queue != member.queue:
+            usage = self._leave(member)
+            member.change(queue)
+            self._join(member, *usage)
+
+    def _join(self, member: Member, now: Amounts, soon: Amounts) -> None:
+        self._snapshots.setdefault(_cohort(member.queue), Snapshot())
+        snapshot = self._touch(member)
+        snapshot.members[member.queue.name] = member
+        snapshot.now.join(member.queue, now)
+        snapshot.soon.join(member.queue, soon)
+
+    def _leave(self, member: Member) -> tuple[Amounts, Amounts]:
+        queue, snapshot = member.queue, self._touch(member)
+        del snapshot.members[queue.name]
+        snapshot.preemptors = {key: run for key, run in snapshot.preemptors.items() if run.queue != queue.name}
+        if not snapshot.members:
+            del self._snapshots[_cohort(queue)]
+        return snapshot.now.leave(queue), snapshot.soon.leave(queue)
+
+    def _tidy(self, member: Member) -> None:
+        if member.deleted and not (member.holders or member.backlog or member.holds):
+            self._leave(member)
+            del self._members[member.queue.name]

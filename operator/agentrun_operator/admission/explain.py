@@ -1,0 +1,67 @@
+"""Says why a run waits, or why it can never be admitted."""
+
+from decimal import Decimal
+
+from .ledger import Ledger
+from .model import Amounts, Queue, Run, Wait, refused
+from .snapshot import Member, Snapshot
+
+_BINARY_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
+
+
+def show(amount: int) -> str:
+    """Milli-units as a Kubernetes quantity."""
+    for suffix, size in _BINARY_UNITS:
+        if amount and amount % (size * 1000) == 0:
+            return f"{amount // (size * 1000)}{suffix}"
+    return f"{Decimal(amount) / 1000:f}"
+
+
+def never_fits(queue: Queue, requests: Amounts, ledger: Ledger) -> str | None:
+    for resource in refused(queue, requests):
+        amount = show(requests[resource])
+        return f"The run needs {amount} {resource}, which queue {queue.name} does not list in spec.quotas."
+    for resource in ledger.too_large(queue, requests):
+        return (
+            f"The run needs {show(requests[resource])} {resource}, and queue {queue.name} can have at most "
+            f"{show(ledger.potential(queue, resource))}. Ask for less, or raise the queue's spec.quotas."
+        )
+    return None
+
+
+def explain(run: Run, snapshot: Snapshot) -> Wait:
+    """Why the last decision left this run waiting."""
+    member, ledger = snapshot.members[run.queue], snapshot.now
+    queue = member.queue
+    if member.deleted:
+        return Wait("QueueMissing", f"Queue {queue.name} does not exist. The run waits until it does.")
+    if queue.stop_policy != "None":
+        return Wait("QueueStopped", f"Queue {queue.name} has stopPolicy {queue.stop_policy}.")
+    if hold := member.hold_on(run):
+        return Wait(hold.reason, hold.message)
+    if message := never_fits(queue, run.requests, ledger):
+        return Wait("ExceedsQuota", message)
+    if run.key in snapshot.preemptors:
+        return Wait("Preempting", f"Waiting for preempted runs to stop. {_needs(run, queue, ledger)}")
+    if queue.strict and _is_behind(run, member, ledger):
+        return Wait("StrictFIFO", f"Waiting behind earlier runs, by StrictFIFO. {_needs(run, queue, ledger)}")
+    if ledger.short(queue, run.requests):
+        return Wait("WaitingForQuota", f"Waiting for quota. {_needs(run, queue, ledger)}")
+    return Wait("QuotaKept", f"The free quota is kept for a run with a better claim. {_needs(run, queue, ledger)}")
+
+
+def _is_behind(run: Run, member: Member, ledger: Ledger) -> bool:
+    return any(
+        first.order < run.order and not member.hold_on(first) and not never_fits(member.queue, first.requests, ledger)
+        for first in (runs[0] for runs in member.backlog.values())
+    )
+
+
+def _needs(run: Run, queue: Queue, ledger: Ledger) -> str:
+    parts = []
+    for resource, quota in queue.quotas.items():
+        if amount := run.requests.get(resource):
+            extra = ledger.potential(queue, resource) - quota.nominal
+            borrowing = f", may borrow {show(extra)}" if extra > 0 else ""
+            parts.append(f"{resource}: {show(amount)} (quota {show(quota.nominal)}{borrowing})")
+    return f"From queue {queue.name} the run needs {'; '.join(parts)}."

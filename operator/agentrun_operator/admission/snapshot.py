@@ -1,0 +1,64 @@
+"""What one decision reads: a cohort's queues, the runs that hold its quota, and those that wait for it."""
+
+from bisect import bisect_left, insort
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from .ledger import Ledger
+from .model import UNLIMITED_UNLESS_LISTED, Hold, Holder, Queue, Run
+
+_ORDER = attrgetter("order")
+_Shape = tuple[frozenset[tuple[str, int]], tuple[str, ...]]
+
+
+@dataclass(slots=True)
+class Member:
+    """One queue and its runs."""
+
+    queue: Queue
+    holds: dict[str, Hold] = field(default_factory=dict)
+    holders: dict[str, Holder] = field(default_factory=dict)
+    backlog: dict[_Shape, list[Run]] = field(default_factory=dict)
+    """Waiting runs in order, grouped so that when the first of a group cannot go, none of the group can."""
+    deleted: bool = False
+
+    def enqueue(self, run: Run) -> None:
+        insort(self.backlog.setdefault(self._shape(run), []), run, key=_ORDER)
+
+    def dequeue(self, run: Run) -> None:
+        shape = self._shape(run)
+        runs = self.backlog[shape]
+        del runs[bisect_left(runs, run.order, key=_ORDER)]
+        if not runs:
+            del self.backlog[shape]
+
+    def change(self, queue: Queue) -> None:
+        before, self.queue = self.queue, queue
+        if before.quotas.keys() != queue.quotas.keys():
+            groups, self.backlog = self.backlog.values(), {}
+            for runs in groups:
+                for run in runs:
+                    self.enqueue(run)
+
+    def hold_on(self, run: Run) -> Hold | None:
+        return next((self.holds[gate] for gate in run.gates if gate in self.holds), None)
+
+    def _shape(self, run: Run) -> _Shape:
+        counted = (
+            (resource, amount)
+            for resource, amount in run.requests.items()
+            if resource in self.queue.quotas or resource not in UNLIMITED_UNLESS_LISTED
+        )
+        return frozenset(counted), run.gates
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """One cohort. A queue without a cohort is a cohort of its own."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+    now: Ledger = field(default_factory=Ledger)
+    """What is held."""
+    soon: Ledger = field(default_factory=Ledger)
+    """What will be held once the runs that are stopping have stopped."""
+    preemptors: dict[str, Run] = field(default_factory=dict)
