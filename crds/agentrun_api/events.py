@@ -1,0 +1,303 @@
+"""The journal's events.
+
+An event has two parts. Its *fact* is permanent and hash-chained, and holds only counts, names and keyed digests: the
+guards and `replay` read nothing else. Its *content* is text from users, models and tools, which can be redacted and
+erased. Each fact's docstring gives the keys of its content.
+
+These classes are a stored format. A new field needs a default, and no field may be removed or change its meaning.
+"""
+
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agentrun_api.base import JsonObject, Record
+from agentrun_api.plan import Policy
+from agentrun_api.reasons import Reason
+
+Amount = Annotated[int, Field(ge=0, le=10**15)]
+Cost = Annotated[Decimal, Field(ge=0, le=10**24)]
+
+
+class Decision(StrEnum):
+    APPROVE = "Approve"
+    DENY = "Deny"
+    REVISE = "Revise"
+
+
+class Outcome(StrEnum):
+    OK = "Ok"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+    """A Write call may have arrived, but gave no answer."""
+    INTERRUPTED = "Interrupted"
+    """The pod went away during a call that is safe to make again."""
+
+
+class Cause(StrEnum):
+    """Why a run gives up its pod without ending. Only `LOST` counts toward maxRestarts."""
+
+    APPROVAL = "Approval"
+    SUSPENDED = "Suspended"
+    PREEMPTED = "Preempted"
+    DRAINED = "Drained"
+    BUDGET = "Budget"
+    MODEL_DOWN = "ModelDown"
+    JOURNAL_OUTAGE = "JournalOutage"
+    LOST = "Lost"
+
+
+class Resolved(Record):
+    """The first event, and again at an admission if the queue has changed the plan. Content: `plan`."""
+
+    type: Literal["Resolved"] = "Resolved"
+    policy: Policy
+
+
+class Admitted(Record):
+    """Names the one pod that may append. Attempts count from 1."""
+
+    type: Literal["Admitted"] = "Admitted"
+    attempt: int
+    pod: str
+
+
+class Started(Record):
+    """A runner's first event. There is one per attempt, so a second process in the same pod is fenced."""
+
+    type: Literal["Started"] = "Started"
+
+
+class Pinned(Record):
+    """Digests of the definitions that MCP and Python tools gave at the first start. Content: `tools`."""
+
+    type: Literal["Pinned"] = "Pinned"
+    definitions: dict[str, str]
+
+
+class Requested(Record):
+    """The intent to send a model request, which reserves `prompt + cap` tokens and `cost`."""
+
+    type: Literal["Requested"] = "Requested"
+    request: int
+    model: str
+    size: Amount
+    """The prompt's bytes."""
+    prompt: Amount
+    """An upper bound on the prompt's tokens."""
+    cap: Amount
+    """The output cap. It is 0 for embeddings, which are no step."""
+    cost: Cost
+    squeezed_by: Reason | None = None
+    """The budget that lowered the cap, if one did."""
+
+
+class Charge(Record):
+    input_tokens: Amount = 0
+    output_tokens: Amount = 0
+    cost: Cost = Decimal(0)
+    estimated: bool = False
+
+
+class Proposal(Record):
+    """A tool call that the model asked for. Calls are numbered from 1, over the whole run."""
+
+    call: int
+    tool: str
+    digest: str
+    """A keyed digest of the canonical arguments."""
+    valid: bool = True
+
+
+class Replied(Record):
+    """Settles a request. Content: `message`, as it goes into the history, and `calls` (`id`, `tool`, `arguments`)."""
+
+    type: Literal["Replied"] = "Replied"
+    request: int
+    charge: Charge
+    proposals: tuple[Proposal, ...] = ()
+    fault: Reason | None = None
+    """Why the reply as a whole cannot be used."""
+
+
+class RequestFailed(Record):
+    """Settles a request that gave no reply. Content: `message`."""
+
+    type: Literal["RequestFailed"] = "RequestFailed"
+    request: int
+    charge: Charge
+    status: int | None = None
+
+
+class Refused(Record):
+    """The guards refused a call or, with no `call`, the reply of this step. Content: `message`."""
+
+    type: Literal["Refused"] = "Refused"
+    step: int
+    reason: Reason
+    call: int | None = None
+
+
+class Withheld(Record):
+    """Calls that the gateway kept from the agent, because another call of their reply was refused."""
+
+    type: Literal["Withheld"] = "Withheld"
+    calls: tuple[int, ...]
+
+
+class Dispatched(Record):
+    """The intent to send a tool call, or to hand it to the user's own agent."""
+
+    type: Literal["Dispatched"] = "Dispatched"
+    call: int
+
+
+class Returned(Record):
+    """Settles a call. Content: `result`, as the model sees it."""
+
+    type: Literal["Returned"] = "Returned"
+    call: int
+    outcome: Outcome
+    digest: str | None = None
+    timed_out: bool = False
+
+
+class Asked(Record):
+    """A call waits for a person. Content: `arguments`, as JSON text."""
+
+    type: Literal["Asked"] = "Asked"
+    call: int
+    tool: str
+    digest: str
+    expiry: datetime
+    doubt: bool = False
+    """An earlier call to this tool has an unknown outcome."""
+
+
+class Decided(Record):
+    """A person's decision, made at `time`. Content: `message`, if they gave one."""
+
+    type: Literal["Decided"] = "Decided"
+    digest: str
+    decision: Decision
+    by: str
+    time: datetime
+
+
+class Draining(Record):
+    """The pod is to finish what is in flight and go. Nothing new is cleared for it. Content: `message`."""
+
+    type: Literal["Draining"] = "Draining"
+    attempt: int
+    cause: Cause
+
+
+class Released(Record):
+    """The pod no longer holds the run, and is fenced. Content: `message`."""
+
+    type: Literal["Released"] = "Released"
+    attempt: int
+    cause: Cause
+    needs: Charge | None = None
+    """With `Budget`: the reservation that the queue's ledger refused."""
+    model: str | None = None
+    """With `ModelDown`: the listed model that does not answer."""
+
+
+class Stop(Record):
+    reason: Reason
+    target: str | None = None
+    limit: str | None = None
+    observed: str | None = None
+    prompt: int | None = None
+    """The bound of the request that was not sent, by which `replay` reaches the same verdict."""
+
+
+class WindingUp(Record):
+    """With `onLimit: Summarize`: the run ends for `stop` after one more request. Content: `message`."""
+
+    type: Literal["WindingUp"] = "WindingUp"
+    stop: Stop
+
+
+class Ended(Record):
+    """The last event. Content: `message`, and `answer` if there is one."""
+
+    type: Literal["Ended"] = "Ended"
+    stop: Stop
+    by: str | None = None
+
+
+Fact = Annotated[
+    Resolved
+    | Admitted
+    | Started
+    | Pinned
+    | Requested
+    | Replied
+    | RequestFailed
+    | Refused
+    | Withheld
+    | Dispatched
+    | Returned
+    | Asked
+    | Decided
+    | Draining
+    | Released
+    | WindingUp
+    | Ended,
+    Field(discriminator="type"),
+]
+
+INTENTS = (Requested, Dispatched)
+"""The facts that clear something to be sent."""
+
+
+class Entry(Record):
+    """What a writer appends."""
+
+    fact: Fact
+    at: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The run's active seconds so far, by the runner's own monotonic clock. It is permanent, like the fact."""
+    content: JsonObject | None = None
+    hide: tuple[str, ...] = ()
+    """Values that no status or trace may show, wherever in the run's content they stand. They are never read back."""
+
+
+class Event(Entry):
+    """An entry as the journal holds it. Events are numbered from 1."""
+
+    seq: int
+    time: datetime
+    writer: str | None = None
+    """The pod that wrote it. The operator and the journal leave it out."""
+    hash: str
+
+
+def ending(stop: Stop, message: str, *, by: str | None = None, answer: str | None = None) -> Entry:
+    content = {"message": message} if answer is None else {"message": message, "answer": answer}
+    return Entry(fact=Ended(stop=stop, by=by), content=content)
+
+
+def deciding(decided: Decided, tool: str, message: str | None) -> list[Entry]:
+    """The entries of a decision, to be appended as one: a denial also ends the run."""
+    entries = [Entry(fact=decided, content={"message": message} if message else None)]
+    if decided.decision is Decision.DENY:
+        text = f"{decided.by} denied the call to {tool}" + (f": {message}" if message else ".")
+        entries.append(ending(Stop(reason=Reason.APPROVAL_DENIED, target=tool), text, by=decided.by))
+    return entries
+
+
+def expiring(asked: Asked) -> Entry:
+    message = (
+        f"Nobody decided the call to {asked.tool} by {asked.expiry:%Y-%m-%d %H:%M:%S} UTC. "
+        "Raise spec.limits.approvalTimeoutSeconds to wait longer."
+    )
+    return ending(Stop(reason=Reason.APPROVAL_EXPIRED, target=asked.tool), message)
+
+
+def cancelling(by: str, message: str | None) -> Entry:
+    return ending(Stop(reason=Reason.CANCELLED), f"Cancelled by {by}" + (f": {message}" if message else "."), by=by)

@@ -1,0 +1,100 @@
+"""What a runner and the journal say to each other, in one process or over HTTPS."""
+
+from enum import StrEnum
+from typing import Final, Protocol
+
+from agentrun_api.base import Record
+from agentrun_api.events import Cause, Entry, Event
+
+AUDIENCE: Final = "agentrun.dev/journal"
+"""The audience of a runner's token, which the Kubernetes API does not accept."""
+
+HANDOVER_PATH: Final = "/v1/runs/{uid}/handover"
+"""GET, with the pod's bearer token, answers with a `Handover`."""
+APPEND_PATH: Final = "/v1/runs/{uid}/events"
+"""POST a `Batch`, with the pod's bearer token, for a `Receipt`.
+
+On both paths, 403 is `Fenced`, 404 is `JournalGone` and 413 a batch over `MAX_BATCH_BYTES`.
+Anything else is tried again.
+"""
+MAX_BATCH_BYTES: Final = 32 * 2**20
+
+ENV_RUN_UID: Final = "AGENTRUN_RUN_UID"
+ENV_JOURNAL_URL: Final = "AGENTRUN_JOURNAL_URL"
+ENV_JOURNAL_CA: Final = "AGENTRUN_JOURNAL_CA"
+"""The PEM text of the certificates that the runner trusts for the journal."""
+ENV_TOKEN_FILE: Final = "AGENTRUN_TOKEN_FILE"
+ENV_TERMINATION_FILE: Final = "AGENTRUN_TERMINATION_FILE"
+"""Where the runner writes its `Farewell`. Default: /dev/termination-log."""
+
+
+class Verdict(StrEnum):
+    GO = "Go"
+    """Every entry is durable, and its intents may be sent."""
+    STOP = "Stop"
+    """The run has ended, by this batch or before it. Nothing is appended after `Ended`."""
+    YIELD = "Yield"
+    """The pod is draining: entries were taken up to the first intent."""
+    OVER_BUDGET = "OverBudget"
+    """The queue's ledger refused a `Requested`: entries were taken up to it."""
+
+
+class Batch(Record):
+    number: int
+    """Counts from 1 in each process. The last batch, if sent again, is answered again and not appended again."""
+    process: str
+    """A random name for the runner's process. Only the process that wrote an attempt's `Started` may go on."""
+    seen: int
+    """The last event that the runner knows of."""
+    entries: tuple[Entry, ...] = ()
+    """With no entries, a batch only asks for the verdict and for news."""
+
+
+class Receipt(Record):
+    verdict: Verdict
+    accepted: int
+    """How many entries, from the first, are in the journal."""
+    seq: int
+    """The run's last event."""
+    news: tuple[Event, ...] = ()
+    """The events after `seen` that others wrote."""
+
+
+class Handover(Record):
+    uid: str
+    key: str
+    """The run's own random key for digests. It is erased when the run ends, after which no digest can be guessed."""
+    events: tuple[Event, ...]
+    """Every event so far, unredacted."""
+    secrets: dict[str, str] = {}
+    """The values of `Plan.listed_secrets`. One that cannot be found is left out."""
+
+
+class Farewell(Record):
+    """The termination message of a runner that leaves without having ended or released its run."""
+
+    cause: Cause
+    """`JournalOutage`, or `Lost` when the pod was told to stop, was fenced, or found its journal gone."""
+    message: str
+    unsent: tuple[Entry, ...] = ()
+    """`Returned` facts, without content, for the operator to append: these calls' outcomes are known."""
+
+
+class Fenced(Exception):
+    """This pod or process does not hold the run."""
+
+
+class JournalGone(Exception):
+    """The journal has no such run."""
+
+
+class JournalUnavailable(Exception):
+    """The journal could not be reached, or could not write, for as long as a runner waits."""
+
+
+class Journal(Protocol):
+    """One pod's view of one run's journal. Both methods may raise any of the three errors above."""
+
+    async def handover(self) -> Handover: ...
+
+    async def append(self, batch: Batch) -> Receipt: ...

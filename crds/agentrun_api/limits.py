@@ -1,0 +1,45 @@
+"""A run's limits: as a person writes them, and with every default filled in."""
+
+from decimal import Decimal
+
+from pydantic import Field
+
+from agentrun_api.base import Count, Money, Positive, Record, Seconds, Spec, Tokens
+
+
+class Limits(Spec):
+    """No field has a schema default, which the API server would stamp over the queue's. Absent is never unlimited."""
+
+    max_steps: Positive | None = Field(None, description="Model replies.")
+    wall_budget_seconds: Seconds | None = Field(
+        None, description="Time from each pod's first event to its last. Queueing and approvals are free."
+    )
+    max_tool_calls: Count | None = Field(None, description="Tool calls sent, failed ones too.")
+    max_tokens: Tokens | None = Field(None, description="Input and output tokens, over all requests.")
+    max_cost: Money | None = Field(None, description="Cost, as a decimal string. The model must have a price.")
+    max_repeats: Positive | None = Field(None, description="Times that one call may be sent without progress.")
+    max_corrections: Count | None = Field(None, description="Replies in a row that may have a refusal.")
+    max_consecutive_failures: Positive | None = Field(None, description="Failed tool calls in a row that end the run.")
+    max_restarts: Count | None = Field(
+        None, description="Lost pods. Preemption, approval and a journal outage do not count."
+    )
+    approval_timeout_seconds: Seconds | None = Field(None, description="Time that a call may wait for a decision.")
+    start_timeout_seconds: Seconds | None = Field(None, description="Time from admission to the runner's first event.")
+    queue_timeout_seconds: Seconds | None = Field(None, description="Time that the run may wait for its first pod.")
+
+
+class ResolvedLimits(Record):
+    """The limits in force. The defaults here are the built-in ones."""
+
+    max_steps: int = 25
+    wall_budget_seconds: int = 600
+    max_tool_calls: int = 100
+    max_tokens: int = 1_000_000
+    max_cost: Decimal | None = None
+    max_repeats: int = 2
+    max_corrections: int = 2
+    max_consecutive_failures: int = 5
+    max_restarts: int = 3
+    approval_timeout_seconds: int = 86400
+    start_timeout_seconds: int = 300
+    queue_timeout_seconds: int | None = None

@@ -1,0 +1,1 @@
+"""The tools that the runner calls itself: HTTP, MCP and Python."""

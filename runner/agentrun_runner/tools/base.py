@@ -1,0 +1,40 @@
+"""What every kind of tool gives the loop."""
+
+from dataclasses import dataclass
+from typing import Final, Protocol
+
+from agentrun_api.base import JsonObject, Record
+
+SLACK_BYTES: Final = 8192
+"""A tool keeps this much past maxResultBytes, so that a secret across the cut is still found whole."""
+
+
+class Definition(Record):
+    description: str | None = None
+    parameters: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str
+    """The result or the error, as the model should read it: about maxResultBytes + SLACK_BYTES at most."""
+    ok: bool = True
+    in_doubt: bool = False
+    """The call may have arrived, but it gave no answer, or a 502 or 504."""
+    timed_out: bool = False
+
+
+class ToolUnavailable(Exception):
+    def __init__(self, tool: str, message: str) -> None:
+        super().__init__(message)
+        self.tool = tool
+
+
+class Tool(Protocol):
+    definition: Definition
+
+    def problem(self, arguments: JsonObject) -> str | None:
+        """Why arguments that match the schema still cannot be sent, if they cannot. It does no I/O."""
+
+    async def call(self, arguments: JsonObject, idempotency_key: str) -> Result:
+        """One attempt, within the tool's timeout. It raises nothing, and returns at once when it is cancelled."""
