@@ -1,30 +1,20 @@
 """Says why a run waits, or why it can never be admitted."""
 
-from decimal import Decimal
+from agentrun_api.quantity import from_milli
 
 from .ledger import Ledger
 from .model import Amounts, Queue, Run, Wait, refused
 from .snapshot import Member, Snapshot
 
-_BINARY_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
-
-
-def show(amount: int) -> str:
-    """Milli-units as a Kubernetes quantity."""
-    for suffix, size in _BINARY_UNITS:
-        if amount and amount % (size * 1000) == 0:
-            return f"{amount // (size * 1000)}{suffix}"
-    return f"{Decimal(amount) / 1000:f}"
-
 
 def never_fits(queue: Queue, requests: Amounts, ledger: Ledger) -> str | None:
     for resource in refused(queue, requests):
-        amount = show(requests[resource])
+        amount = from_milli(requests[resource])
         return f"The run needs {amount} {resource}, which queue {queue.name} does not list in spec.quotas."
     for resource in ledger.too_large(queue, requests):
         return (
-            f"The run needs {show(requests[resource])} {resource}, and queue {queue.name} can have at most "
-            f"{show(ledger.potential(queue, resource))}. Ask for less, or raise the queue's spec.quotas."
+            f"The run needs {from_milli(requests[resource])} {resource}, and queue {queue.name} can have at most "
+            f"{from_milli(ledger.potential(queue, resource))}. Ask for less, or raise the queue's spec.quotas."
         )
     return None
 
@@ -62,6 +52,6 @@ def _needs(run: Run, queue: Queue, ledger: Ledger) -> str:
     for resource, quota in queue.quotas.items():
         if amount := run.requests.get(resource):
             extra = ledger.potential(queue, resource) - quota.nominal
-            borrowing = f", may borrow {show(extra)}" if extra > 0 else ""
-            parts.append(f"{resource}: {show(amount)} (quota {show(quota.nominal)}{borrowing})")
+            borrowing = f", may borrow {from_milli(extra)}" if extra > 0 else ""
+            parts.append(f"{resource}: {from_milli(amount)} (quota {from_milli(quota.nominal)}{borrowing})")
     return f"From queue {queue.name} the run needs {'; '.join(parts)}."

@@ -88,7 +88,7 @@ class Ledger:
         for resource, amount in borrowed.items():
             if lendable := self.lendable[resource]:
                 # One division, so that equal shares compare as equal.
-                share = max(share, amount * 1000 / (lendable * (queue.weight or _NO_WEIGHT)))
+                share = max(share, amount / (lendable * (queue.weight or _NO_WEIGHT)))
         return share
 
     def draw(self, queue: Queue, requests: Amounts) -> dict[str, int]:

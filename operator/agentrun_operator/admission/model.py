@@ -32,7 +32,7 @@ class Queue:
     strict: bool = False
     within_queue: Policy = "Never"
     reclaim: Policy = "Never"
-    weight: int = 1000
+    weight: int = 1
     stop_policy: Literal["None", "Hold", "HoldAndDrain"] = "None"
     delegated: bool = False
     """Kueue decides resources, so only the stop policy and the holds apply here."""
