@@ -1,0 +1,58 @@
+"""python -m devcluster tools | images | down, or up | deploy | demo | test followed by arguments for helm."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from devcluster import demo, nodes, release, tools
+from devcluster.host import EXEC, ROOT, NoCluster, say, under_ci
+
+
+def up_if_possible(helm_arguments: Sequence[str]) -> bool:
+    """Where no cluster can start, say why and go on without one. CI may not."""
+    try:
+        release.up(helm_arguments)
+    except NoCluster as reason:
+        if under_ci():
+            raise
+        say(f"No cluster: {reason}")
+        return False
+    return True
+
+
+def dispatch(arguments: Sequence[str]) -> int:
+    match arguments:
+        case ["tools"]:
+            tools.fetch()
+            tools.fetch_promtool()
+        case ["up", *helm_arguments]:
+            release.up(helm_arguments)
+            say("The cluster is up. Try: .cluster/exec kubectl get agentqueues")
+        case ["images"]:
+            print(*release.provide_images().values(), sep="\n")
+        case ["deploy", *helm_arguments]:
+            release.deploy(helm_arguments)
+        case ["down"]:
+            nodes.delete()
+        case ["demo", *helm_arguments]:
+            return demo.on_cluster() if up_if_possible(helm_arguments) else demo.locally()
+        case ["test", *helm_arguments]:
+            prefix = [EXEC] if up_if_possible(helm_arguments) else []
+            return subprocess.call([*prefix, sys.executable, "-m", "pytest", "tests/cluster"], cwd=ROOT)
+        case _:
+            print(f"usage: {__doc__}", file=sys.stderr)
+            return 2
+    return 0
+
+
+def main() -> int | str:
+    try:
+        return dispatch(sys.argv[1:])
+    except NoCluster as reason:
+        return f"No cluster: {reason}"
+    except subprocess.CalledProcessError as failure:
+        return f"{failure.stdout}{failure.stderr}\nFailed: {' '.join(map(str, failure.cmd))}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,37 @@
+"""Runs a one-file Python server on the cluster, in the runner's image."""
+
+from pathlib import Path
+from typing import Any
+
+from devcluster.host import fingerprint
+from devcluster.images import RUNNER_IMAGE_FILE
+
+PORT = 8080
+
+
+def server_objects(name: str, program: Path) -> list[dict[str, Any]]:
+    """A ConfigMap with the program, a Deployment that runs it, and a Service, all with this name."""
+    labels = {"app": name}
+    container = {
+        "name": name,
+        "image": RUNNER_IMAGE_FILE.read_text(),
+        "command": ["python", f"/program/{program.name}", "--host=0.0.0.0"],
+        "volumeMounts": [{"name": "program", "mountPath": "/program"}],
+        "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
+        "startupProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "failureThreshold": 180},
+    }
+    pod = {
+        "metadata": {"labels": labels, "annotations": {"program": fingerprint(program)}},
+        "spec": {
+            "containers": [container],
+            "volumes": [{"name": "program", "configMap": {"name": name}}],
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 1,
+        },
+    }
+    bodies: list[dict[str, Any]] = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "data": {program.name: program.read_text()}},
+        {"apiVersion": "v1", "kind": "Service", "spec": {"selector": labels, "ports": [{"port": PORT}]}},
+        {"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"selector": {"matchLabels": labels}, "template": pod}},
+    ]
+    return [body | {"metadata": {"name": name}} for body in bodies]

@@ -1,0 +1,49 @@
+"""Fetches the programs that the cluster and the tests need, from conda-forge, into .cluster/tools."""
+
+import asyncio
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from devcluster.host import TOOLS, run, say
+
+CLIENTS = ["kubernetes-kind=0.31", "kubernetes-client=1.34", "kubernetes-helm=4", "prometheus", "postgresql=18"]
+NODE_PROGRAMS = ["kubernetes=1.34", "etcd=3.4", "coredns=1.8"]
+
+
+def fetch(*, node_programs: bool = False) -> None:
+    """Install what is missing. The node's programs come only when an image has to be assembled, and then stay."""
+    wanted = CLIENTS + (NODE_PROGRAMS if node_programs or (TOOLS / "kubeadm").exists() else [])
+    stamp = TOOLS.parent / "installed.txt"
+    if stamp.exists() and stamp.read_text().splitlines() == wanted:
+        return
+    say("Fetching " + ", ".join(spec.partition("=")[0] for spec in wanted))
+    asyncio.run(_install(wanted))
+    stamp.write_text("\n".join(wanted))
+
+
+def fetch_promtool() -> None:
+    """conda-forge's Prometheus comes without promtool: take the machine's own, or unpack Debian's."""
+    target = TOOLS / "promtool"
+    if target.exists():
+        return
+    if own := shutil.which("promtool"):
+        target.symlink_to(own)
+    elif shutil.which("apt-get") and os.geteuid() == 0:
+        say("Fetching promtool")
+        run("apt-get", "update")
+        with tempfile.TemporaryDirectory() as scratch:
+            run("env", "-C", scratch, "apt-get", "download", "prometheus")
+            run("dpkg-deb", "--extract", next(Path(scratch).glob("*.deb")), scratch)
+            shutil.copy(Path(scratch, "usr/bin/promtool"), target)
+    else:
+        say("promtool is not on PATH. The tests of the alerts need it.")
+
+
+async def _install(specs: list[str]) -> None:
+    import rattler  # slow to import, and seldom needed
+
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, target_prefix=TOOLS.parent, show_progress=sys.stderr.isatty())

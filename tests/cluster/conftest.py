@@ -1,0 +1,55 @@
+"""Fixtures for the tests that need kind. Run them with `.cluster/exec pytest tests/cluster`."""
+
+import os
+
+import pytest
+from cluster import Kubectl, Namespace, Operator
+from stage import Stage
+
+from devcluster.host import under_ci
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cluster():
+    """Only .cluster/exec sets this variable, so the tests never act on whatever cluster KUBECONFIG names."""
+    if "DEVCLUSTER_CONTAINERS" not in os.environ:
+        give_up = pytest.fail if under_ci() else pytest.skip
+        give_up("no cluster: run `make up`, then `.cluster/exec pytest tests/cluster`")
+
+
+@pytest.fixture(scope="session")
+def kubectl():
+    return Kubectl()
+
+
+@pytest.fixture
+def new_namespace():
+    made = []
+
+    def make(labels=None):
+        made.append(Namespace(labels))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.delete()
+
+
+@pytest.fixture
+def namespace(new_namespace):
+    return new_namespace()
+
+
+@pytest.fixture(scope="session")
+def stage():
+    stage = Stage()
+    yield stage
+    stage.namespace.delete()
+
+
+@pytest.fixture
+def operator():
+    """Whatever the test does to the operator, the next test finds it ready."""
+    operator = Operator()
+    yield operator
+    operator.scale(operator.replicas)
