@@ -113,7 +113,7 @@ class Proposal(Record):
 
 
 class Replied(Record):
-    """Settles a request. Content: `message`, as it goes into the history, and `calls` (`id`, `tool`, `arguments`)."""
+    """Settles a request. Content: `message`, without its calls, and `calls`: `id`, `tool`, `arguments` as JSON text."""
 
     type: Literal["Replied"] = "Replied"
     request: int

@@ -1,0 +1,149 @@
+"""One attempt at a run, from the journal's handover to its ending or release. A pod and `--local` both play it."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import NoReturn
+
+from agentrun_api.base import Rejection
+from agentrun_api.events import Cause, Entry, Event, Released, Resolved, Started, ending
+from agentrun_api.journal import Farewell, Fenced, Handover, Journal, JournalGone, JournalUnavailable
+from agentrun_api.plan import Plan
+from agentrun_api.progress import in_full
+from agentrun_api.reasons import Reason
+from agentrun_runner.exits import AlreadyEnded, Exit, Halt, Leaving, OverBudget, Park
+from agentrun_runner.guards import violation
+from agentrun_runner.loop import Loop
+from agentrun_runner.privacy import Privacy
+from agentrun_runner.recorder import Listener, Recorder
+from agentrun_runner.session import Session
+from agentrun_runner.toolkit import Toolkit
+from agentrun_runner.tools.base import ToolUnavailable
+from agentrun_runner.tools.box import open_tools
+from agentrun_runner.watch import watched
+
+log = logging.getLogger(__name__)
+
+_JOURNAL_ERRORS = (Fenced, JournalGone, JournalUnavailable)
+
+
+async def execute(
+    journal: Journal,
+    secrets: Mapping[str, str],
+    interrupt: asyncio.Event,
+    *,
+    observe: Listener | None = None,
+    agent_command: Sequence[str] | None = None,
+) -> Farewell | None:
+    """Returns None if the journal holds the run's ending or this attempt's release, and otherwise says why not.
+
+    `secrets` are keyed by `secret_id`. After `interrupt` nothing new is sent, and the journal is asked whether the run
+    has ended. `observe` is given each entry, unredacted, once it is durable.
+    """
+    try:
+        handover = await journal.handover()
+    except _JOURNAL_ERRORS as error:
+        return _farewell(error, ())
+    if handover.events[-1].fact.type == "Ended":
+        return None
+    session = _session(journal, handover, secrets, observe)
+    # Tools and agents are shut down after the ending is recorded, so that a slow one cannot hold it up.
+    async with AsyncExitStack() as resources:
+        try:
+            return await _conclude(session, await _play(session, handover.events, interrupt, resources, agent_command))
+        except _JOURNAL_ERRORS as error:
+            return _farewell(error, session.recorder.unsent_outcomes())
+
+
+def _session(journal: Journal, handover: Handover, own: Mapping[str, str], observe: Listener | None) -> Session:
+    resolved = next(event for event in reversed(handover.events) if isinstance(event.fact, Resolved))
+    plan = Plan.model_validate((resolved.content or {})["plan"])
+    given, needed = {**own, **handover.secrets}, plan.own_secrets() | plan.listed_secrets()
+    # A Secret that was made from a file, or with echo, ends in a line break.
+    secrets = {name: given[name].strip() for name in needed if name in given}
+    privacy = Privacy(secrets.values())
+    recorder = Recorder(journal, handover.events, privacy, observe)
+    recorder.stage(Started(), hide=privacy.secrets_in(resolved.content))
+    return Session(handover.uid, handover.key, plan, secrets, privacy, recorder)
+
+
+async def _play(
+    session: Session,
+    earlier: Sequence[Event],
+    interrupt: asyncio.Event,
+    resources: AsyncExitStack,
+    agent_command: Sequence[str] | None,
+) -> Exit:
+    try:
+        async with watched(session.recorder, interrupt):
+            _check_secrets(session)
+            await _run_loop(session, earlier, resources)
+    except Exit as way_out:
+        return way_out
+    except Rejection as error:
+        return Halt(violation(Reason.REJECTED, str(error), target=error.field))
+    except ToolUnavailable as error:
+        message = f"Tool {error.tool} is not available: {session.privacy.scrub(str(error))}"
+        return Halt(violation(Reason.TOOL_UNAVAILABLE, message, target=error.tool))
+    except _JOURNAL_ERRORS:
+        raise
+    except Exception as error:
+        # An exception's own text may quote content, so only its type and its frames are logged.
+        log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+        return Halt(violation(Reason.RUNNER_CRASHED, f"The runner failed with {type(error).__name__}; see its log."))
+
+
+async def _run_loop(session: Session, earlier: Sequence[Event], resources: AsyncExitStack) -> NoReturn:
+    plan = session.plan
+    if not all(tool.http for tool in plan.tools):
+        await session.recorder.commit()  # other tools start processes, and take time: a fenced runner must not
+    client = await resources.enter_async_context(session.client_for(plan.models[0]))
+    tools = await resources.enter_async_context(open_tools(plan, session.secrets))
+    await Loop(session, client, Toolkit(session, tools, earlier), earlier).run()
+
+
+def _check_secrets(session: Session) -> None:
+    for name, ref in session.plan.own_secrets().items():
+        if name not in session.secrets:
+            raise Rejection("spec", f"Secret {ref.name} with key {ref.key} was not found")
+    for model in session.plan.models:
+        if model.key_id and model.key_id not in session.secrets:
+            message = f"The queue's key for {model.name} was not found: its administrator must check apiKeySecretRef."
+            raise Halt(violation(Reason.MODEL_ERROR, message, target=model.name))
+
+
+async def _conclude(session: Session, way_out: Exit) -> Farewell | None:
+    recorder, progress = session.recorder, session.state.progress
+    if isinstance(way_out, Leaving):
+        await recorder.flush(ask=True)
+    if isinstance(recorder.exit, AlreadyEnded):
+        return None
+    match way_out:
+        case Halt(found=found, answer=answer):
+            unanswered = ", ".join(sorted({proposal.tool for proposal in session.state.in_flight.values()}))
+            doubt = f" A call to {unanswered} had not answered, and may take effect." if unanswered else ""
+            recorder.stage_entry(ending(found.stop, found.message + doubt, answer=answer))
+        case Park(first=first):
+            if first:
+                recorder.stage_entry(first)
+            released = Released(attempt=progress.attempt, cause=way_out.cause, model=way_out.model)
+            recorder.stage(released, {"message": way_out.message})
+        case OverBudget(requested=requested):
+            released = Released(attempt=progress.attempt, cause=Cause.BUDGET, needs=in_full(requested))
+            recorder.stage(released, {"message": "The queue's budget does not cover the next model request."})
+        case _ if progress.draining:
+            released = Released(attempt=progress.attempt, cause=progress.draining)
+            recorder.stage(released, {"message": "The runner finished what was in flight, and gave up its pod."})
+        case _:
+            return Farewell(cause=Cause.LOST, message="The pod was told to stop.")
+    await recorder.flush()
+    return None
+
+
+def _farewell(error: Exception, unsent: tuple[Entry, ...]) -> Farewell:
+    if isinstance(error, JournalUnavailable):
+        return Farewell(cause=Cause.JOURNAL_OUTAGE, message=f"The journal is not available: {error}", unsent=unsent)
+    message = "This pod no longer holds the run." if isinstance(error, Fenced) else "The journal has no such run."
+    return Farewell(cause=Cause.LOST, message=message)

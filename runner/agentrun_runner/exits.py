@@ -1,0 +1,37 @@
+"""The ways out of an attempt. Each is raised where it is found, and recorded in one place: `execute`."""
+
+from agentrun_api.events import Cause, Entry, Requested
+from agentrun_runner.guards import Violation
+
+
+class Exit(Exception):
+    pass
+
+
+class Halt(Exit):
+    """The run is to end."""
+
+    def __init__(self, found: Violation, answer: str | None = None) -> None:
+        self.found, self.answer = found, answer
+
+
+class Park(Exit):
+    """The run gives up its pod and waits. `first` goes into the journal with the release."""
+
+    def __init__(self, cause: Cause, message: str, *, first: Entry | None = None, model: str | None = None) -> None:
+        self.cause, self.message, self.first, self.model = cause, message, first, model
+
+
+class OverBudget(Exit):
+    """The queue's ledger refused this request."""
+
+    def __init__(self, requested: Requested) -> None:
+        self.requested = requested
+
+
+class Leaving(Exit):
+    """The pod is being taken away, so nothing new may start."""
+
+
+class AlreadyEnded(Exit):
+    """The journal holds the run's ending."""
