@@ -1,7 +1,7 @@
 """A queue's `notify`: one POST when a run awaits approval or fails.
 
 A notice is a hint to go and look. It holds no task, argument, answer or message, it is sent at most once, and it is
-dropped rather than let a slow receiver hold up a run or another queue's notices. The URL is a secret, and is never logged.
+dropped rather than let a slow receiver hold up a run or another queue's notices. The URL is a secret, never logged.
 """
 
 import asyncio

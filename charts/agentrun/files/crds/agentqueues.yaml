@@ -1,0 +1,682 @@
+# Made by `python -m generate`, from crds/agentrun_api.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: agentqueues.agentrun.dev
+spec:
+  group: agentrun.dev
+  scope: Cluster
+  names:
+    kind: AgentQueue
+    listKind: AgentQueueList
+    singular: agentqueue
+    plural: agentqueues
+    categories:
+    - agents
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Active")].status
+    - name: Cohort
+      type: string
+      jsonPath: .spec.cohortName
+    - name: Admitted
+      type: integer
+      jsonPath: .status.admittedRuns
+    - name: Pending
+      type: integer
+      jsonPath: .status.pendingRuns
+    - name: Used
+      type: string
+      jsonPath: .status.used
+    - name: Borrowed
+      type: string
+      jsonPath: .status.borrowed
+    - name: Tokens
+      type: integer
+      jsonPath: .status.spend.tokens
+    - name: Cost
+      type: string
+      jsonPath: .status.spend.cost
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Active")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A tenant's share of the cluster, and the policy that its runs are held to.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 63
+                pattern: ^[^.]*$
+          spec:
+            properties:
+              namespaceSelector:
+                description: The namespaces that the queue serves. {} is all of them, and absent is none.
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9._]*[a-zA-Z0-9])?)?$
+                      type: string
+                    description: Labels that must all be there.
+                    maxProperties: 32
+                    type: object
+                  matchExpressions:
+                    description: Tests that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How the label is tested.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, with In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9._]*[a-zA-Z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              cohortName:
+                description: Queues of one cohort borrow each other's idle quota.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              quotas:
+                description: runs, cpu and memory are unlimited unless listed. Others must be listed.
+                items:
+                  properties:
+                    resource:
+                      description: '`runs`, or a pod resource such as cpu, memory or nvidia.com/gpu.'
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    nominalQuota:
+                      description: What the queue may always use.
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    borrowingLimit:
+                      description: 'The most that it borrows. Default: no limit.'
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    lendingLimit:
+                      description: 'The most that it lends. Default: all that is idle.'
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - resource
+                  - nominalQuota
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - resource
+              queueingStrategy:
+                description: 'StrictFIFO blocks behind a run that does not fit; BestEffortFIFO passes it. Default: "BestEffortFIFO".'
+                enum:
+                - BestEffortFIFO
+                - StrictFIFO
+                type: string
+              preemption:
+                description: 'When running runs give way. Default: never.'
+                properties:
+                  withinQueue:
+                    description: 'Which of the queue''s own runs give way to a waiting one. Default: "Never".'
+                    enum:
+                    - Never
+                    - LowerPriority
+                    type: string
+                  reclaimWithinCohort:
+                    description: 'Which runs of borrowing queues give way when this queue needs its quota back. Default: "Never".'
+                    enum:
+                    - Never
+                    - LowerPriority
+                    - Any
+                    type: string
+                type: object
+              fairSharing:
+                description: Shares the cohort's idle quota by weight.
+                properties:
+                  weight:
+                    description: 'The queue''s claim on the cohort''s idle quota, relative to the others. Default: 1.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                type: object
+              stopPolicy:
+                description: 'Hold admits nothing; HoldAndDrain also takes away the pods of running runs. Default: "None".'
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+                type: string
+              budget:
+                description: What all the queue's runs may spend in a period.
+                properties:
+                  period:
+                    description: The calendar period, in UTC, after which the budget starts again.
+                    enum:
+                    - Hour
+                    - Day
+                    - Week
+                    - Month
+                    type: string
+                  maxCost:
+                    description: Cost per period. Every model must be listed, with a price.
+                    maxLength: 22
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                    type: string
+                  maxTokens:
+                    description: Input and output tokens per period.
+                    format: int64
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                required:
+                - period
+                type: object
+              defaultLimits:
+                description: The limits of a run that sets none.
+                properties:
+                  maxSteps:
+                    description: Model replies.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  wallBudgetSeconds:
+                    description: Time from each pod's first event to its last. Queueing and approvals are free.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  maxToolCalls:
+                    description: Tool calls sent, failed ones too.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxTokens:
+                    description: Input and output tokens, over all requests.
+                    format: int64
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                  maxCost:
+                    description: Cost, as a decimal string. The model must have a price.
+                    maxLength: 22
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                    type: string
+                  maxRepeats:
+                    description: Times that one call may be sent without progress.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxCorrections:
+                    description: Replies in a row that may have a refusal.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxConsecutiveFailures:
+                    description: Failed tool calls in a row that end the run.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxRestarts:
+                    description: Lost pods. Preemption, approval and a journal outage do not count.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  approvalTimeoutSeconds:
+                    description: Time that a call may wait for a decision.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  startTimeoutSeconds:
+                    description: Time from admission to the runner's first event.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  queueTimeoutSeconds:
+                    description: Time that the run may wait for its first pod.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                type: object
+              maxLimits:
+                description: The highest limits that a run may set.
+                properties:
+                  maxSteps:
+                    description: Model replies.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  wallBudgetSeconds:
+                    description: Time from each pod's first event to its last. Queueing and approvals are free.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  maxToolCalls:
+                    description: Tool calls sent, failed ones too.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxTokens:
+                    description: Input and output tokens, over all requests.
+                    format: int64
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                  maxCost:
+                    description: Cost, as a decimal string. The model must have a price.
+                    maxLength: 22
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                    type: string
+                  maxRepeats:
+                    description: Times that one call may be sent without progress.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxCorrections:
+                    description: Replies in a row that may have a refusal.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxConsecutiveFailures:
+                    description: Failed tool calls in a row that end the run.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxRestarts:
+                    description: Lost pods. Preemption, approval and a journal outage do not count.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  approvalTimeoutSeconds:
+                    description: Time that a call may wait for a decision.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  startTimeoutSeconds:
+                    description: Time from admission to the runner's first event.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  queueTimeoutSeconds:
+                    description: Time that the run may wait for its first pod.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                type: object
+              models:
+                description: 'When listed: the only models, at these addresses and prices.'
+                items:
+                  properties:
+                    name:
+                      description: The model's name, as its server knows it.
+                      maxLength: 253
+                      pattern: ^[!-~]+$
+                      type: string
+                    baseURL:
+                      description: A Chat Completions server, usually ending in /v1.
+                      maxLength: 2048
+                      pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                      type: string
+                    apiKeySecretRef:
+                      description: The API key, from a Secret in the operator's namespace. Tenants never see it.
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                      required:
+                      - name
+                      - key
+                      type: object
+                    pricing:
+                      description: The model's prices, in a currency of your choice.
+                      properties:
+                        inputPerMillionTokens:
+                          description: The price of a million input tokens.
+                          maxLength: 22
+                          pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                          type: string
+                        outputPerMillionTokens:
+                          description: The price of a million output tokens.
+                          maxLength: 22
+                          pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                          type: string
+                      required:
+                      - inputPerMillionTokens
+                      - outputPerMillionTokens
+                      type: object
+                  required:
+                  - name
+                  - baseURL
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              allow:
+                description: What a run may name.
+                properties:
+                  secrets:
+                    description: 'Secrets that a run may name. Default: ["agent-*"].'
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  hosts:
+                    description: 'Hosts of a run''s model, tools and proxy. Default: ["*"].'
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  maxPriority:
+                    description: 'The highest priority that a run may ask for. Default: 100.'
+                    format: int64
+                    maximum: 1000000000
+                    minimum: -1000000000
+                    type: integer
+                  images:
+                    description: Images for the runner, sidecars and agents.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  serviceAccounts:
+                    description: Service accounts that a pod may run as.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  volumeClaims:
+                    description: Claims that a pod may mount.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  runtimeClasses:
+                    description: Runtime classes that a pod may use.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  podLabels:
+                    description: Keys of the labels that a pod may have.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  podAnnotations:
+                    description: Keys of the annotations that a pod may have.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  tolerations:
+                    description: Keys of the taints that a pod may tolerate.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              requireApproval:
+                description: Tools whose every call needs an approval, whatever the run says.
+                items:
+                  properties:
+                    host:
+                      description: 'A pattern for the tool''s host. Only * matches a tool that has none. Default: "*".'
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    tools:
+                      description: 'Patterns for the tool''s name. A run names its own HTTP tools: go by host. Default: ["*"].'
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                  type: object
+                maxItems: 64
+                type: array
+              network:
+                description: A private CA or a proxy, for every run. A run cannot undo it.
+                properties:
+                  caBundle:
+                    description: PEM certificates to trust, beside the image's own.
+                    maxLength: 65536
+                    type: string
+                  proxyURL:
+                    description: An HTTP proxy for outgoing requests.
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                    type: string
+                  noProxy:
+                    description: Host patterns that are reached directly. Loopback always is.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              notify:
+                description: A POST without content when a run awaits approval or fails.
+                properties:
+                  urlSecretRef:
+                    description: The URL, from a Secret in the operator's namespace.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The key within the Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                required:
+                - urlSecretRef
+                type: object
+              kueue:
+                description: Lets Kueue decide resources, instead of quotas.
+                properties:
+                  localQueueName:
+                    description: The LocalQueue, in each run's namespace, that admits its Workload.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - localQueueName
+                type: object
+            type: object
+            description: What is asked for.
+          status:
+            properties:
+              admittedRuns:
+                description: Runs that hold a pod.
+                format: int64
+                type: integer
+              pendingRuns:
+                description: Runs that wait to be admitted.
+                format: int64
+                type: integer
+              usage:
+                description: Use and borrowing, by resource.
+                items:
+                  properties:
+                    resource:
+                      description: The resource's name.
+                      type: string
+                    used:
+                      description: What the queue's pods hold.
+                      type: string
+                    borrowed:
+                      description: The part of that above the nominal quota.
+                      type: string
+                  required:
+                  - resource
+                  - used
+                  - borrowed
+                  type: object
+                type: array
+              used:
+                description: Use against quota, in a line.
+                type: string
+              borrowed:
+                description: Borrowing, in a line.
+                type: string
+              spend:
+                description: Spend against the budget.
+                properties:
+                  periodStart:
+                    description: When the current period began.
+                    format: date-time
+                    type: string
+                  tokens:
+                    description: Tokens spent or reserved in this period.
+                    format: int64
+                    type: integer
+                  cost:
+                    description: Cost spent or reserved in this period.
+                    type: string
+                required:
+                - periodStart
+                - tokens
+                - cost
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+              conditions:
+                description: 'Active: whether the queue admits runs.'
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            type: object
+            description: What the operator has observed.
+    subresources:
+      status: {}

@@ -1,0 +1,1433 @@
+# Made by `python -m generate`, from crds/agentrun_api.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: agentruns.agentrun.dev
+spec:
+  group: agentrun.dev
+  scope: Namespaced
+  names:
+    kind: AgentRun
+    listKind: AgentRunList
+    singular: agentrun
+    plural: agentruns
+    categories:
+    - agents
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.termination.reason
+    - name: Steps
+      type: integer
+      jsonPath: .status.usage.steps
+    - name: Tokens
+      type: integer
+      jsonPath: .status.usage.totalTokens
+    - name: Queue
+      type: string
+      jsonPath: .status.queueName
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Complete")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: One guarded run of an LLM agent.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              task:
+                description: What the agent is to do. Up to 256 KiB.
+                maxLength: 262144
+                minLength: 1
+                type: string
+              instructions:
+                description: The system message.
+                maxLength: 262144
+                minLength: 1
+                type: string
+              outputSchema:
+                description: A JSON Schema that the answer must match.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              model:
+                description: The model. Its name is enough where the queue lists it.
+                properties:
+                  name:
+                    description: The model's name, as its server knows it.
+                    maxLength: 253
+                    pattern: ^[!-~]+$
+                    type: string
+                  baseURL:
+                    description: A Chat Completions server, usually ending in /v1.
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                    type: string
+                  apiKeySecretRef:
+                    description: The API key, sent as a bearer token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The key within the Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                  pricing:
+                    description: The model's prices, in a currency of your choice.
+                    properties:
+                      inputPerMillionTokens:
+                        description: The price of a million input tokens.
+                        maxLength: 22
+                        pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                        type: string
+                      outputPerMillionTokens:
+                        description: The price of a million output tokens.
+                        maxLength: 22
+                        pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                        type: string
+                    required:
+                    - inputPerMillionTokens
+                    - outputPerMillionTokens
+                    type: object
+                  maxOutputTokens:
+                    description: 'The output cap of one request. Default: 4096.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  timeoutSeconds:
+                    description: 'The time for one request, in total. Default: 120.'
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  maxRetries:
+                    description: 'Retries of one step: the only retry layer. Default: 3.'
+                    format: int64
+                    maximum: 20
+                    minimum: 0
+                    type: integer
+                  parameters:
+                    description: Passed through, but for those that could escape a budget.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - name
+                type: object
+              tools:
+                description: The allowlist of tools.
+                items:
+                  properties:
+                    effect:
+                      description: 'What a call does. Default: ReadOnly for GET, otherwise Write.'
+                      enum:
+                      - ReadOnly
+                      - Idempotent
+                      - Write
+                      type: string
+                    approval:
+                      description: 'Whether a person decides each call. Default: Never for ReadOnly, otherwise Required.'
+                      enum:
+                      - Required
+                      - Never
+                      type: string
+                    maxCalls:
+                      description: Calls to this tool, within limits.maxToolCalls.
+                      format: int64
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    maxRepeats:
+                      description: Overrides limits.maxRepeats, for a tool that is polled.
+                      format: int64
+                      maximum: 2147483647
+                      minimum: 1
+                      type: integer
+                    timeoutSeconds:
+                      description: 'The time for one call, in total. Default: 30.'
+                      format: int64
+                      maximum: 31622400
+                      minimum: 1
+                      type: integer
+                    onTimeout:
+                      description: 'Whether a timeout ends the run. Default: "Stop".'
+                      enum:
+                      - Stop
+                      - Continue
+                      type: string
+                    maxResultBytes:
+                      description: 'How much of a result the model sees. The cut is marked. Default: 32768.'
+                      format: int64
+                      maximum: 1048576
+                      minimum: 64
+                      type: integer
+                    sensitiveFields:
+                      description: Fields, at any depth, whose values are hidden from status and traces.
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      maxItems: 32
+                      type: array
+                    name:
+                      description: The name that the model calls. For an MCP server, a name for the server.
+                      maxLength: 64
+                      pattern: ^[a-zA-Z0-9_-]+$
+                      type: string
+                    description:
+                      description: What the model is told of the tool.
+                      maxLength: 8192
+                      type: string
+                    parameters:
+                      description: The JSON Schema that arguments must match.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    http:
+                      description: An HTTP endpoint.
+                      properties:
+                        method:
+                          description: 'The HTTP method. Default: "POST".'
+                          enum:
+                          - GET
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          type: string
+                        url:
+                          description: The address. An argument fills each {name} in the path, as one segment.
+                          maxLength: 2048
+                          pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                          type: string
+                        headers:
+                          description: Headers to send with each call.
+                          items:
+                            properties:
+                              value:
+                                description: The value, if it is no secret.
+                                maxLength: 4096
+                                pattern: ^[ -~]*$
+                                type: string
+                              secretKeyRef:
+                                description: The value, from a Secret in the run's namespace.
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key within the Secret.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                              name:
+                                description: The header's name.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_-]+$
+                                type: string
+                              prefix:
+                                description: Text before the value, such as "Bearer ".
+                                maxLength: 4096
+                                pattern: ^[ -~]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 16
+                          type: array
+                      required:
+                      - url
+                      type: object
+                    mcp:
+                      description: An MCP server.
+                      properties:
+                        url:
+                          description: The server's Streamable HTTP endpoint.
+                          maxLength: 2048
+                          pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                          type: string
+                        headers:
+                          description: Headers to send, with url.
+                          items:
+                            properties:
+                              value:
+                                description: The value, if it is no secret.
+                                maxLength: 4096
+                                pattern: ^[ -~]*$
+                                type: string
+                              secretKeyRef:
+                                description: The value, from a Secret in the run's namespace.
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key within the Secret.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                              name:
+                                description: The header's name.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_-]+$
+                                type: string
+                              prefix:
+                                description: Text before the value, such as "Bearer ".
+                                maxLength: 4096
+                                pattern: ^[ -~]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: A server to run over stdio. On a cluster it needs pod.image.
+                          items:
+                            maxLength: 16384
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        env:
+                          description: The command's environment.
+                          items:
+                            properties:
+                              value:
+                                description: The value, if it is no secret.
+                                maxLength: 16384
+                                type: string
+                              secretKeyRef:
+                                description: The value, from a Secret in the run's namespace.
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key within the Secret.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                              name:
+                                description: The variable's name.
+                                maxLength: 253
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 32
+                          type: array
+                        tools:
+                          description: The server's tools that are allowed. The others stay hidden.
+                          items:
+                            properties:
+                              effect:
+                                description: 'What a call does. Default: ReadOnly for GET, otherwise Write.'
+                                enum:
+                                - ReadOnly
+                                - Idempotent
+                                - Write
+                                type: string
+                              approval:
+                                description: 'Whether a person decides each call. Default: Never for ReadOnly, otherwise Required.'
+                                enum:
+                                - Required
+                                - Never
+                                type: string
+                              maxCalls:
+                                description: Calls to this tool, within limits.maxToolCalls.
+                                format: int64
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              maxRepeats:
+                                description: Overrides limits.maxRepeats, for a tool that is polled.
+                                format: int64
+                                maximum: 2147483647
+                                minimum: 1
+                                type: integer
+                              timeoutSeconds:
+                                description: 'The time for one call, in total. Default: 30.'
+                                format: int64
+                                maximum: 31622400
+                                minimum: 1
+                                type: integer
+                              onTimeout:
+                                description: 'Whether a timeout ends the run. Default: "Stop".'
+                                enum:
+                                - Stop
+                                - Continue
+                                type: string
+                              maxResultBytes:
+                                description: 'How much of a result the model sees. The cut is marked. Default: 32768.'
+                                format: int64
+                                maximum: 1048576
+                                minimum: 64
+                                type: integer
+                              sensitiveFields:
+                                description: Fields, at any depth, whose values are hidden from status and traces.
+                                items:
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                maxItems: 32
+                                type: array
+                              name:
+                                description: The tool's name on the server.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              alias:
+                                description: 'The name that the model sees. Default: the name, with _ for each unusual character.'
+                                maxLength: 64
+                                pattern: ^[a-zA-Z0-9_-]+$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                      required:
+                      - tools
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of url and command
+                        rule: has(self.url) != has(self.command)
+                    python:
+                      description: A Python function in the runner's image.
+                      properties:
+                        name:
+                          description: An `agentrun.tools` entry point in the runner's image.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set only one of http, mcp and python
+                    rule: '(has(self.http) ? 1 : 0) + (has(self.mcp) ? 1 : 0) + (has(self.python) ? 1 : 0) <= 1'
+                maxItems: 128
+                type: array
+              limits:
+                description: 'The run''s limits. Default: the queue''s, then the built-in ones.'
+                properties:
+                  maxSteps:
+                    description: 'Model replies. Built-in default: 25.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  wallBudgetSeconds:
+                    description: 'Time from each pod''s first event to its last. Queueing and approvals are free. Built-in
+                      default: 600.'
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  maxToolCalls:
+                    description: 'Tool calls sent, failed ones too. Built-in default: 100.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxTokens:
+                    description: 'Input and output tokens, over all requests. Built-in default: 1000000.'
+                    format: int64
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                  maxCost:
+                    description: Cost, as a decimal string. The model must have a price.
+                    maxLength: 22
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                    type: string
+                  maxRepeats:
+                    description: 'Times that one call may be sent without progress. Built-in default: 2.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxCorrections:
+                    description: 'Replies in a row that may have a refusal. Built-in default: 2.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxConsecutiveFailures:
+                    description: 'Failed tool calls in a row that end the run. Built-in default: 5.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxRestarts:
+                    description: 'Lost pods. Preemption, approval and a journal outage do not count. Built-in default: 3.'
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  approvalTimeoutSeconds:
+                    description: 'Time that a call may wait for a decision. Built-in default: 86400.'
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  startTimeoutSeconds:
+                    description: 'Time from admission to the runner''s first event. Built-in default: 300.'
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  queueTimeoutSeconds:
+                    description: Time that the run may wait for its first pod.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                type: object
+              onLimit:
+                description: 'Summarize spends the last affordable step on an answer, without tools. Default: "Stop".'
+                enum:
+                - Stop
+                - Summarize
+                type: string
+              agent:
+                description: Your own agent, in place of the built-in loop.
+                properties:
+                  image:
+                    description: An image that the queue allows.
+                    maxLength: 512
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                    type: string
+                  command:
+                    description: Replaces the image's entry point.
+                    items:
+                      maxLength: 16384
+                      type: string
+                    maxItems: 64
+                    type: array
+                  args:
+                    description: Arguments to the entry point.
+                    items:
+                      maxLength: 16384
+                      type: string
+                    maxItems: 128
+                    type: array
+                  env:
+                    description: Environment variables.
+                    items:
+                      properties:
+                        value:
+                          description: The value, if it is no secret.
+                          maxLength: 16384
+                          type: string
+                        secretKeyRef:
+                          description: The value, from a Secret in the run's namespace.
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            key:
+                              description: The key within the Secret.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                        name:
+                          description: The variable's name.
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of value and secretKeyRef
+                        rule: has(self.value) != has(self.secretKeyRef)
+                    maxItems: 64
+                    type: array
+                  resources:
+                    description: The container's resources, which count toward quota.
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: 'Counted toward quota. Default: the limits.'
+                        maxProperties: 16
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use.
+                        maxProperties: 16
+                        type: object
+                    type: object
+                  volumeMounts:
+                    description: The volumes that it sees.
+                    items:
+                      properties:
+                        name:
+                          description: One of pod.volumes.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        mountPath:
+                          description: Where it appears.
+                          maxLength: 1024
+                          pattern: ^/[^:]+$
+                          type: string
+                        readOnly:
+                          description: 'Whether the mount is read-only. Default: false.'
+                          type: boolean
+                      required:
+                      - name
+                      - mountPath
+                      type: object
+                    maxItems: 16
+                    type: array
+                  extraModels:
+                    description: Further chat or embedding models, metered in the same budget.
+                    items:
+                      properties:
+                        name:
+                          description: The model's name, as its server knows it.
+                          maxLength: 253
+                          pattern: ^[!-~]+$
+                          type: string
+                        baseURL:
+                          description: A Chat Completions server, usually ending in /v1.
+                          maxLength: 2048
+                          pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                          type: string
+                        apiKeySecretRef:
+                          description: The API key, sent as a bearer token.
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            key:
+                              description: The key within the Secret.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                        pricing:
+                          description: The model's prices, in a currency of your choice.
+                          properties:
+                            inputPerMillionTokens:
+                              description: The price of a million input tokens.
+                              maxLength: 22
+                              pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                              type: string
+                            outputPerMillionTokens:
+                              description: The price of a million output tokens.
+                              maxLength: 22
+                              pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                              type: string
+                          required:
+                          - inputPerMillionTokens
+                          - outputPerMillionTokens
+                          type: object
+                        maxOutputTokens:
+                          description: 'The output cap of one request. Default: 4096.'
+                          format: int64
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: 'The time for one request, in total. Default: 120.'
+                          format: int64
+                          maximum: 31622400
+                          minimum: 1
+                          type: integer
+                        maxRetries:
+                          description: 'Retries of one step: the only retry layer. Default: 3.'
+                          format: int64
+                          maximum: 20
+                          minimum: 0
+                          type: integer
+                        parameters:
+                          description: Passed through, but for those that could escape a budget.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                  approvalHoldSeconds:
+                    description: 'The time, in all, that the pod waits for approvals. Default: 1800.'
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  restartable:
+                    description: 'Whether the agent starts again, with its counters, in a new pod. Default: false.'
+                    type: boolean
+                type: object
+              network:
+                description: A private CA or a proxy, for the run's own model and tools.
+                properties:
+                  caBundle:
+                    description: PEM certificates to trust, beside the image's own.
+                    maxLength: 65536
+                    type: string
+                  proxyURL:
+                    description: An HTTP proxy for outgoing requests.
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$
+                    type: string
+                  noProxy:
+                    description: Host patterns that are reached directly. Loopback always is.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              queueName:
+                description: 'Default: the one queue that selects the namespace.'
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              priority:
+                description: 'Higher runs are admitted first. Default: 0.'
+                format: int64
+                maximum: 1000000000
+                minimum: -1000000000
+                type: integer
+              pod:
+                description: The pod's resources and placement.
+                properties:
+                  resources:
+                    description: The runner's resources, which count toward quota.
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: 'Counted toward quota. Default: the limits.'
+                        maxProperties: 16
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use.
+                        maxProperties: 16
+                        type: object
+                    type: object
+                  image:
+                    description: A runner image that the queue allows, with your tools added.
+                    maxLength: 512
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                    type: string
+                  nodeSelector:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9._]*[a-zA-Z0-9])?)?$
+                      type: string
+                    description: Labels that the node must have.
+                    maxProperties: 16
+                    type: object
+                  tolerations:
+                    description: Tolerations that the queue allows.
+                    items:
+                      properties:
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: 'How the value is compared. Default: "Equal".'
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        value:
+                          description: The taint's value, with Equal.
+                          maxLength: 63
+                          pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9._]*[a-zA-Z0-9])?)?$
+                          type: string
+                        effect:
+                          description: 'The taint''s effect. Default: any.'
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        tolerationSeconds:
+                          description: How long the pod stays, with NoExecute.
+                          format: int64
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                      required:
+                      - key
+                      type: object
+                    maxItems: 16
+                    type: array
+                  runtimeClassName:
+                    description: A runtime class that the queue allows.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  serviceAccountName:
+                    description: A service account that the queue allows.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9._]*[a-zA-Z0-9])?)?$
+                      type: string
+                    description: Pod labels that the queue allows.
+                    maxProperties: 32
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      maxLength: 16384
+                      type: string
+                    description: Pod annotations that the queue allows.
+                    maxProperties: 16
+                    type: object
+                  volumes:
+                    description: Folders and claims for the containers.
+                    items:
+                      properties:
+                        name:
+                          description: The name that mounts use.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        emptyDir:
+                          description: A folder that lasts as long as one pod.
+                          properties:
+                            medium:
+                              description: 'Memory for a tmpfs. Default: the node''s disk.'
+                              enum:
+                              - Memory
+                              type: string
+                            sizeLimit:
+                              description: The most that it may hold.
+                              maxLength: 32
+                              minimum: 0
+                              pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        persistentVolumeClaim:
+                          description: A claim that the queue allows.
+                          properties:
+                            claimName:
+                              description: A claim in the run's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            readOnly:
+                              description: 'Whether every mount is read-only. Default: false.'
+                              type: boolean
+                          required:
+                          - claimName
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of emptyDir and persistentVolumeClaim
+                        rule: has(self.emptyDir) != has(self.persistentVolumeClaim)
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                  volumeMounts:
+                    description: The volumes that the runner sees.
+                    items:
+                      properties:
+                        name:
+                          description: One of pod.volumes.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        mountPath:
+                          description: Where it appears.
+                          maxLength: 1024
+                          pattern: ^/[^:]+$
+                          type: string
+                        readOnly:
+                          description: 'Whether the mount is read-only. Default: false.'
+                          type: boolean
+                      required:
+                      - name
+                      - mountPath
+                      type: object
+                    maxItems: 16
+                    type: array
+                  sidecars:
+                    description: Tool or model servers on localhost.
+                    items:
+                      properties:
+                        image:
+                          description: An image that the queue allows.
+                          maxLength: 512
+                          pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                          type: string
+                        command:
+                          description: Replaces the image's entry point.
+                          items:
+                            maxLength: 16384
+                            type: string
+                          maxItems: 64
+                          type: array
+                        args:
+                          description: Arguments to the entry point.
+                          items:
+                            maxLength: 16384
+                            type: string
+                          maxItems: 128
+                          type: array
+                        env:
+                          description: Environment variables.
+                          items:
+                            properties:
+                              value:
+                                description: The value, if it is no secret.
+                                maxLength: 16384
+                                type: string
+                              secretKeyRef:
+                                description: The value, from a Secret in the run's namespace.
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: The key within the Secret.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                required:
+                                - name
+                                - key
+                                type: object
+                              name:
+                                description: The variable's name.
+                                maxLength: 253
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 64
+                          type: array
+                        resources:
+                          description: The container's resources, which count toward quota.
+                          properties:
+                            requests:
+                              additionalProperties:
+                                maxLength: 32
+                                minimum: 0
+                                pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                                x-kubernetes-int-or-string: true
+                              description: 'Counted toward quota. Default: the limits.'
+                              maxProperties: 16
+                              type: object
+                            limits:
+                              additionalProperties:
+                                maxLength: 32
+                                minimum: 0
+                                pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                                x-kubernetes-int-or-string: true
+                              description: The most that the container may use.
+                              maxProperties: 16
+                              type: object
+                          type: object
+                        volumeMounts:
+                          description: The volumes that it sees.
+                          items:
+                            properties:
+                              name:
+                                description: One of pod.volumes.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              mountPath:
+                                description: Where it appears.
+                                maxLength: 1024
+                                pattern: ^/[^:]+$
+                                type: string
+                              readOnly:
+                                description: 'Whether the mount is read-only. Default: false.'
+                                type: boolean
+                            required:
+                            - name
+                            - mountPath
+                            type: object
+                          maxItems: 16
+                          type: array
+                        name:
+                          description: The container's name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        readiness:
+                          description: What the runner waits for, within the start timeout.
+                          properties:
+                            port:
+                              description: The port that opens when the sidecar is ready.
+                              format: int64
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                            path:
+                              description: An HTTP path that must succeed.
+                              maxLength: 1024
+                              pattern: ^/\S*$
+                              type: string
+                          required:
+                          - port
+                          type: object
+                      required:
+                      - image
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                type: object
+              suspend:
+                description: 'While true, the run holds no pod and no quota. Default: false.'
+                type: boolean
+              cancel:
+                description: Ends the run as Cancelled. It cannot be taken back.
+                properties:
+                  by:
+                    description: 'Who cancels: your own user name, as `kubectl auth whoami` prints it.'
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  message:
+                    description: Why.
+                    maxLength: 4096
+                    type: string
+                required:
+                - by
+                type: object
+              ttlSecondsAfterFinished:
+                description: Deletes the AgentRun this long after it ends. Leave it out under Argo CD or Flux.
+                format: int64
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+            required:
+            - task
+            - model
+            type: object
+            x-kubernetes-validations:
+            - rule: has(self.task) == has(oldSelf.task) && (!has(oldSelf.task) || has(self.task) && self.task == oldSelf.task)
+              message: spec.task is immutable
+            - rule: has(self.instructions) == has(oldSelf.instructions) && (!has(oldSelf.instructions) || has(self.instructions)
+                && self.instructions == oldSelf.instructions)
+              message: spec.instructions is immutable
+            - rule: has(self.outputSchema) == has(oldSelf.outputSchema) && (!has(oldSelf.outputSchema) || has(self.outputSchema)
+                && self.outputSchema == oldSelf.outputSchema)
+              message: spec.outputSchema is immutable
+            - rule: has(self.model) == has(oldSelf.model) && (!has(oldSelf.model) || has(self.model) && self.model == oldSelf.model)
+              message: spec.model is immutable
+            - rule: has(self.tools) == has(oldSelf.tools) && (!has(oldSelf.tools) || has(self.tools) && self.tools == oldSelf.tools)
+              message: spec.tools is immutable
+            - rule: has(self.limits) == has(oldSelf.limits) && (!has(oldSelf.limits) || has(self.limits) && self.limits ==
+                oldSelf.limits)
+              message: spec.limits is immutable
+            - rule: has(self.onLimit) == has(oldSelf.onLimit) && (!has(oldSelf.onLimit) || has(self.onLimit) && self.onLimit
+                == oldSelf.onLimit)
+              message: spec.onLimit is immutable
+            - rule: has(self.agent) == has(oldSelf.agent) && (!has(oldSelf.agent) || has(self.agent) && self.agent == oldSelf.agent)
+              message: spec.agent is immutable
+            - rule: has(self.network) == has(oldSelf.network) && (!has(oldSelf.network) || has(self.network) && self.network
+                == oldSelf.network)
+              message: spec.network is immutable
+            - rule: has(self.queueName) == has(oldSelf.queueName) && (!has(oldSelf.queueName) || has(self.queueName) && self.queueName
+                == oldSelf.queueName)
+              message: spec.queueName is immutable
+            - rule: has(self.pod) == has(oldSelf.pod) && (!has(oldSelf.pod) || has(self.pod) && self.pod == oldSelf.pod)
+              message: spec.pod is immutable
+            - rule: (!has(oldSelf.cancel) || has(self.cancel) && self.cancel == oldSelf.cancel)
+              message: spec.cancel cannot be changed or taken back
+            description: What is asked for.
+          status:
+            properties:
+              phase:
+                description: Where the run stands.
+                enum:
+                - Queued
+                - Starting
+                - Running
+                - AwaitingApproval
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              termination:
+                description: Why the run ended.
+                properties:
+                  reason:
+                    description: Why the run ended. It never changes.
+                    enum:
+                    - Finished
+                    - MaxSteps
+                    - WallBudget
+                    - TokenBudget
+                    - CostBudget
+                    - ToolTimeout
+                    - ToolFailures
+                    - ToolUnavailable
+                    - ModelError
+                    - ContextOverflow
+                    - ToolNotAllowed
+                    - InvalidArguments
+                    - RepeatGuard
+                    - ToolCallBudget
+                    - OutcomeUnknown
+                    - OutputTruncated
+                    - InvalidOutput
+                    - NoAction
+                    - Rejected
+                    - QueueTimeout
+                    - StartFailed
+                    - PodDeadline
+                    - OOMKilled
+                    - PodLost
+                    - RunnerCrashed
+                    - AgentFailed
+                    - JournalLimit
+                    - Cancelled
+                    - ApprovalDenied
+                    - ApprovalExpired
+                    type: string
+                  layer:
+                    description: Which layer ended it.
+                    enum:
+                    - Agent
+                    - Loop
+                    - Infrastructure
+                    - User
+                    type: string
+                  target:
+                    description: The tool, model or field concerned.
+                    type: string
+                  limit:
+                    description: The limit that was reached.
+                    type: string
+                  observed:
+                    description: The amount that the run reached or asked for.
+                    type: string
+                  message:
+                    description: What happened, and what to change.
+                    type: string
+                  by:
+                    description: The person who ended it, if one did.
+                    type: string
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - reason
+                - layer
+                - message
+                - time
+                type: object
+              usage:
+                description: What the run has used, over all its pods.
+                properties:
+                  steps:
+                    description: Model replies.
+                    format: int64
+                    type: integer
+                  modelRequests:
+                    description: Model requests, retries included.
+                    format: int64
+                    type: integer
+                  toolCalls:
+                    description: Tool calls sent.
+                    format: int64
+                    type: integer
+                  inputTokens:
+                    description: Input tokens.
+                    format: int64
+                    type: integer
+                  outputTokens:
+                    description: Output tokens.
+                    format: int64
+                    type: integer
+                  totalTokens:
+                    description: Input and output tokens.
+                    format: int64
+                    type: integer
+                  cost:
+                    description: Cost, as a decimal. A model without a price adds nothing.
+                    type: string
+                  activeSeconds:
+                    description: Time counted against the wall budget.
+                    format: int64
+                    type: integer
+                  estimated:
+                    description: Whether some tokens are a conservative estimate, not the server's count.
+                    type: boolean
+                required:
+                - steps
+                - modelRequests
+                - toolCalls
+                - inputTokens
+                - outputTokens
+                - totalTokens
+                - cost
+                - activeSeconds
+                - estimated
+                type: object
+              answer:
+                description: The answer, up to 16 KiB. The journal has all of it.
+                type: string
+              answerTruncated:
+                description: Whether the answer here is cut short.
+                type: boolean
+              pendingApproval:
+                description: The call that waits for a decision.
+                properties:
+                  digest:
+                    description: What an AgentApproval must name.
+                    type: string
+                  tool:
+                    description: The tool that would be called.
+                    type: string
+                  arguments:
+                    description: A redacted excerpt of the arguments.
+                    type: string
+                  expiryTime:
+                    description: When the run ends as ApprovalExpired.
+                    format: date-time
+                    type: string
+                  doubt:
+                    description: Set when an earlier call to this tool has an unknown outcome.
+                    type: string
+                required:
+                - digest
+                - tool
+                - arguments
+                - expiryTime
+                type: object
+              queueName:
+                description: The run's queue, pinned at first sight.
+                type: string
+              limits:
+                description: The limits in force.
+                properties:
+                  maxSteps:
+                    description: Model replies.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  wallBudgetSeconds:
+                    description: Time from each pod's first event to its last. Queueing and approvals are free.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  maxToolCalls:
+                    description: Tool calls sent, failed ones too.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxTokens:
+                    description: Input and output tokens, over all requests.
+                    format: int64
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                  maxCost:
+                    description: Cost, as a decimal string. The model must have a price.
+                    maxLength: 22
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?$
+                    type: string
+                  maxRepeats:
+                    description: Times that one call may be sent without progress.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxCorrections:
+                    description: Replies in a row that may have a refusal.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxConsecutiveFailures:
+                    description: Failed tool calls in a row that end the run.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxRestarts:
+                    description: Lost pods. Preemption, approval and a journal outage do not count.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  approvalTimeoutSeconds:
+                    description: Time that a call may wait for a decision.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  startTimeoutSeconds:
+                    description: Time from admission to the runner's first event.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                  queueTimeoutSeconds:
+                    description: Time that the run may wait for its first pod.
+                    format: int64
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                type: object
+              podName:
+                description: The run's latest pod.
+                type: string
+              restarts:
+                description: Pods lost, which count toward maxRestarts.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+              conditions:
+                description: Admitted, Complete and Succeeded.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            type: object
+            description: What the operator has observed.
+    subresources:
+      status: {}

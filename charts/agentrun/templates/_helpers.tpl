@@ -1,0 +1,80 @@
+{{- /* Objects have fixed names: a cluster has one installation, as it has one set of CRDs. */ -}}
+
+{{- define "agentrun.selector" -}}
+app.kubernetes.io/name: agentrun-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "agentrun.labels" -}}
+{{ include "agentrun.selector" . }}
+app.kubernetes.io/part-of: agentrun
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- /* Takes the root, a name and, optionally, more labels. */}}
+{{- define "agentrun.clusterMetadata" -}}
+{{- $labels := include "agentrun.labels" (first .) | fromYaml }}
+{{- range slice . 2 }}{{ $labels = merge (dict) . $labels }}{{ end -}}
+metadata:
+  name: {{ index . 1 }}
+  labels: {{- toYaml $labels | nindent 4 }}
+{{- end }}
+
+{{- define "agentrun.metadata" -}}
+{{ include "agentrun.clusterMetadata" . }}
+  namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{- /* Annotations by which Helm, Flux and Argo CD leave an object in place. */}}
+{{- define "agentrun.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Delete=false,Prune=false
+{{- end }}
+
+{{- /* Takes the root and an image's values. */}}
+{{- define "agentrun.image" -}}
+{{ printf "%s:%s" (last .).repository ((last .).tag | default (first .).Chart.AppVersion) | quote }}
+{{- end }}
+
+{{- define "agentrun.container" -}}
+image: {{ include "agentrun.image" (list . .Values.image) }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "agentrun.placement" -}}
+{{ pick .Values "imagePullSecrets" "nodeSelector" "tolerations" | include "agentrun.present" }}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+enableServiceLinks: false
+{{- end }}
+
+{{- /* A map as YAML, without its empty values. */}}
+{{- define "agentrun.present" -}}
+{{- range $key, $value := . }}
+{{- if $value }}
+{{ toYaml (dict $key $value) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "agentrun.queues" -}}
+{{- $specs := deepCopy .Values.queues }}
+{{- if hasKey $specs "default" }}
+{{- fail "queues.default: set the default queue's spec in defaultQueue.spec" }}
+{{- end }}
+{{- if .Values.defaultQueue.enabled }}
+{{- $spec := deepCopy .Values.defaultQueue.spec }}
+{{- $_ := set $specs "default" (set $spec "namespaceSelector" ($spec.namespaceSelector | default dict)) }}
+{{- end }}
+{{- $queues := list }}
+{{- range $name, $spec := $specs }}
+{{- $queue := dict "apiVersion" "agentrun.dev/v1alpha1" "kind" "AgentQueue" "metadata" (dict "name" $name) "spec" $spec }}
+{{- $queues = append $queues $queue }}
+{{- end }}
+{{- toJson $queues }}
+{{- end }}

@@ -1,0 +1,43 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "agentrun.metadata" (list . "agentrun-operator") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "agentrun.clusterMetadata" (list . "agentrun-operator") }}
+rules:
+  - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, delete]}
+  - {apiGroups: [agentrun.dev], resources: [agentruns/status, agentqueues/status], verbs: [patch]}
+  # Some clusters ask for this of whoever makes a run the owner of a pod.
+  - {apiGroups: [agentrun.dev], resources: [agentruns/finalizers], verbs: [update]}
+  - {apiGroups: [agentrun.dev], resources: [agentqueues], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [agentrun.dev], resources: [agentapprovals], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events, serviceaccounts], verbs: [create]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [update, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "agentrun.clusterMetadata" (list . "agentrun-operator") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: agentrun-operator}
+subjects: [{kind: ServiceAccount, name: agentrun-operator, namespace: {{ quote .Release.Namespace }}}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "agentrun.metadata" (list . "agentrun-operator") }}
+rules:
+  # The keys of listed models, and the URLs for notices.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [agentrun-operator], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "agentrun.metadata" (list . "agentrun-operator") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: agentrun-operator}
+subjects: [{kind: ServiceAccount, name: agentrun-operator, namespace: {{ quote .Release.Namespace }}}]
