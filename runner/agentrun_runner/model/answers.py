@@ -28,6 +28,7 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
+    """Without a leading <think> block that the server left in it."""
     calls: tuple[Call, ...] = ()
     usage: Usage | None = None
     cut: bool = False
@@ -36,8 +37,6 @@ class Reply:
     """It has no calls, but its text holds one that the server did not parse."""
     extra: JsonObject = field(default_factory=dict)
     """Fields of the message that go back as they came, such as reasoning."""
-    size: int = 0
-    """The bytes that the model produced, from which usage is estimated."""
     body: JsonObject = field(default_factory=dict)
     """The whole answer in its plain, unstreamed form, for the gateway."""
 

@@ -38,3 +38,9 @@ class Tool(Protocol):
 
     async def call(self, arguments: JsonObject, idempotency_key: str) -> Result:
         """One attempt, within the tool's timeout. It raises nothing, and returns at once when it is cancelled."""
+
+
+def clip(text: str, max_result_bytes: int) -> str:
+    """As much of a result as a tool keeps, in text that encodes as UTF-8."""
+    keep = max_result_bytes + SLACK_BYTES
+    return text[:keep].encode(errors="replace")[:keep].decode(errors="ignore")

@@ -1,0 +1,44 @@
+"""Finds a tool call that the server's parser left in the text."""
+
+import re
+from collections.abc import Callable
+from typing import Final
+
+from agentrun_runner.model.values import as_list, as_object, as_text, load
+
+_MARKUP: Final = re.compile(
+    "|".join(
+        (
+            r"<(\w{1,16}:)?(tool_calls?|toolcall|function_calls?|tools)>\s*([{\[<]|[\w.-]+\s*[<({\n]|\Z)",  # Hermes
+            r"<function=[\w.-]+>|<invoke name=",  # Llama 3.1, Qwen Coder, MiniMax
+            r"\[TOOL_CALLS\]\s*[\[\w]",  # Mistral
+            r"<\|(python_tag|python_start|tool_call\w*|action_start)\|?>",  # Llama, Kimi, Granite, InternLM
+            r"<\uff5c(tool\u2581call|DSML\uff5c)",  # DeepSeek
+            r"(commentary|assistant) to=functions\.",  # gpt-oss
+            r"\bfunctools\[\s*\{",  # Phi
+        )
+    )
+)
+_CODE: Final = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_FENCED: Final = re.compile(r"```\w*\n(.*)```", re.DOTALL)
+_PYTHONIC: Final = re.compile(r"\[?([\w-]+)\((\w+=.*)?\)\]?", re.DOTALL)
+
+
+def has_stray_call(text: str, offered: Callable[[str], bool]) -> bool:
+    """Markup counts unless prose quotes it as code. Bare JSON or Python counts if it is all, and names a tool."""
+    text = text.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    if pythonic := _PYTHONIC.fullmatch(text):
+        return offered(pythonic[1])
+    value = load(text) if text.startswith(("{", "[")) else None
+    if value is None:
+        return _MARKUP.search(_CODE.sub("", text)) is not None
+    listed = as_list(value) or as_list(as_object(value).get("tool_calls")) or [value]
+    call = as_object(as_object(listed[0]).get("function")) or as_object(listed[0])
+    has_arguments = "arguments" in call or "parameters" in call
+    return (
+        has_arguments
+        and call.keys() <= {"name", "arguments", "parameters", "type", "id"}
+        and offered(as_text(call.get("name")))
+    )
