@@ -1,13 +1,15 @@
 """Every generated file, and what it should hold."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
 from agentrun_api.crd import definitions
-from generate import CHART, ROOT, values
+from generate import CHART, ROOT, tables, values
+from generate.dashboard import dashboard
 
 
 def stale() -> dict[Path, str]:
@@ -23,3 +25,28 @@ def _files() -> Iterator[tuple[Path, str]]:
         for folder in ROOT / "crds", CHART / "files" / "crds":
             yield folder / f"{crd['spec']['names']['plural']}.yaml", text
     yield CHART / "values.schema.json", json.dumps(values.schema(), indent=2) + "\n"
+    yield CHART / "files" / "dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
+
+    run, queue, approval = definitions()
+    blocks = {
+        "api.md": {
+            "run spec": tables.fields(run, "spec"),
+            "run status": tables.fields(run, "status"),
+            "queue spec": tables.fields(queue, "spec"),
+            "queue status": tables.fields(queue, "status"),
+            "approval spec": tables.fields(approval, "spec"),
+        },
+        "install.md": {"values": tables.chart_values()},
+        "monitoring.md": {"metrics": tables.metrics(), "alerts": tables.alerts()},
+    }
+    for page, named in blocks.items():
+        yield ROOT / "docs" / page, _filled((ROOT / "docs" / page).read_text(), named)
+
+
+def _filled(page: str, blocks: dict[str, str]) -> str:
+    """The page with each table between its `<!-- generated: NAME -->` and the next `<!-- end -->`."""
+    for name, table in blocks.items():
+        start = f"<!-- generated: {name} -->\n"
+        before, after = re.split(f"{start}.*?(?=<!-- end -->)", page, flags=re.DOTALL)
+        page = f"{before}{start}{table}{after}"
+    return page

@@ -25,6 +25,7 @@ def _closed(properties: JsonObject, *required: str) -> JsonObject:
 _TOLERATION: Final = dict.fromkeys(("key", "operator", "value", "effect"), _TEXT)
 _NARROWED: Final[dict[str, JsonObject]] = {
     "repository": {"minLength": 1},
+    "tag": {"type": ["string", "integer"], "minimum": 0},
     "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
     "imagePullSecrets": {"items": _closed({"name": _TEXT}, "name")},
     "replicas": {"minimum": 0},

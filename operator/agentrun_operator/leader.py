@@ -7,9 +7,9 @@ it *saw* the Lease last change. Each uses its own monotonic clock, so the two ne
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from time import monotonic
 from typing import Final
 
 from agentrun_api.base import JsonObject
@@ -29,11 +29,9 @@ class LeadershipLost(Exception):
 
 
 class Lease:
-    def __init__(
-        self, request: Request, namespace: str, identity: str, name: str = "agentrun-operator", scale: float = 1
-    ) -> None:
-        """`identity` belongs to one process at a time, as a pod's name does. `scale` multiplies every period."""
-        self._request, self._identity, self._name, self._scale = request, identity, name, scale
+    def __init__(self, request: Request, namespace: str, identity: str, name: str = "agentrun-operator") -> None:
+        """`identity` belongs to one process at a time, as a pod's name does."""
+        self._request, self._identity, self._name = request, identity, name
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._until = -math.inf
         self._rival: JsonObject | None = None
@@ -41,19 +39,19 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        return time.monotonic() < self._until
+        return monotonic() < self._until
 
     async def acquire(self) -> None:
-        while not await self._try(RENEW_SECONDS * self._scale / 2):
-            await asyncio.sleep(RETRY_SECONDS * self._scale / 2)
+        while not await self._try(RENEW_SECONDS / 2):
+            await asyncio.sleep(RETRY_SECONDS / 2)
         log.info("%s is the leader", self._identity)
 
     async def hold(self) -> None:
         """Renew the Lease for as long as that succeeds, then raise LeadershipLost."""
         while self.held:
-            await asyncio.sleep(min(RETRY_SECONDS * self._scale, self._until - time.monotonic()))
+            await asyncio.sleep(min(RETRY_SECONDS, self._until - monotonic()))
             if self.held:
-                await self._try(min(RENEW_SECONDS * self._scale / 2, self._until - time.monotonic()))
+                await self._try(min(RENEW_SECONDS / 2, self._until - monotonic()))
         raise LeadershipLost(f"{self._identity} could not renew Lease {self._name}")
 
     async def release(self) -> None:
@@ -83,19 +81,19 @@ class Lease:
             self._until = -math.inf
             if spec != self._rival:
                 self._rival = spec
-                self._rival_until = time.monotonic() + spec.get("leaseDurationSeconds", LEASE_SECONDS) * self._scale
+                self._rival_until = monotonic() + spec.get("leaseDurationSeconds", LEASE_SECONDS)
         elif lease:
             self._rival_until = -math.inf
         # A Lease that was deleted is waited out too: its holder does not know yet.
-        if time.monotonic() < self._rival_until:
+        if monotonic() < self._rival_until:
             return False
 
-        sent, now = time.monotonic(), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+        sent, now = monotonic(), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         if holder != self._identity:
             spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         ours = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         if await self._write(lease, spec | ours):
-            self._until = sent + RENEW_SECONDS * self._scale
+            self._until = sent + RENEW_SECONDS
         return self.held
 
     async def _read(self) -> JsonObject | None:

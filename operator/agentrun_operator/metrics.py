@@ -62,6 +62,12 @@ FAMILIES: Final = {
     "journal_certificate_expiry_timestamp_seconds": Family("gauge", "", "When the journal's certificate expires."),
     "journal_size_bytes": Family("gauge", "", "The size of the journal's database."),
 }
+PROCESS_FAMILIES: Final = {
+    "queue_wait_seconds": Family("histogram", "queue", "Time from queueing to admission."),
+    "operator_errors": Family("counter", "where", "Unexpected errors, each of which is also logged."),
+    "notifications": Family("counter", "result", "Notices of queues with notify: sent, failed or dropped."),
+}
+"""What each process counts for itself, from zero."""
 
 Sample = tuple[str, tuple[str, ...], float]
 """A family's name, label values and a value."""
@@ -103,19 +109,9 @@ class Metrics:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.errors = self._counter(
-            "operator_errors", "Unexpected errors, each of which is also logged.", "where", "reconcile"
-        )
-        self.notifications = self._counter(
-            "notifications", "Notices for queues with notify.", "result", "sent", "failed", "dropped"
-        )
-        self._waits = Histogram(
-            f"{PREFIX}queue_wait_seconds",
-            "Time from queueing to admission.",
-            ["queue"],
-            buckets=WAIT_BOUNDS,
-            registry=self.registry,
-        )
+        self.errors = self._counter("operator_errors", "reconcile")
+        self.notifications = self._counter("notifications", "sent", "failed", "dropped")
+        self._waits = Histogram(*_declaration("queue_wait_seconds"), buckets=WAIT_BOUNDS, registry=self.registry)
 
     def waited(self, queue: str, seconds: float) -> None:
         self._waits.labels(queue).observe(max(0, seconds))
@@ -128,11 +124,15 @@ class Metrics:
             samples = chain(samples, _runs(view), *map(_queue, view.queues), _totals(view))
         return generate_latest(_Scrape(samples)) + generate_latest(self.registry)
 
-    def _counter(self, name: str, text: str, label: str, *known: str) -> Counter:
-        counter = Counter(PREFIX + name, text, [label], registry=self.registry)
+    def _counter(self, name: str, *known: str) -> Counter:
+        counter = Counter(*_declaration(name), registry=self.registry)
         for value in known:
             counter.labels(value)
         return counter
+
+
+def _declaration(name: str) -> tuple[str, str, list[str]]:
+    return PREFIX + name, PROCESS_FAMILIES[name].help, PROCESS_FAMILIES[name].labels.split()
 
 
 def _health(health: Health) -> Iterator[Sample]:

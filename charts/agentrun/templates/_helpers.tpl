@@ -34,7 +34,8 @@ argocd.argoproj.io/sync-options: Delete=false,Prune=false
 
 {{- /* Takes the root and an image's values. */}}
 {{- define "agentrun.image" -}}
-{{ printf "%s:%s" (last .).repository ((last .).tag | default (first .).Chart.AppVersion) | quote }}
+{{- $tag := (last .).tag | default (first .).Chart.AppVersion }}
+{{- printf "%s:%v" (last .).repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
 {{- end }}
 
 {{- define "agentrun.container" -}}
@@ -73,6 +74,12 @@ enableServiceLinks: false
 {{- end }}
 {{- $queues := list }}
 {{- range $name, $spec := $specs }}
+{{- /* The API server would refuse these too, but only to the operator, after Helm had reported success. */}}
+{{- range $list, $key := dict "quotas" "resource" "models" "name" }}
+{{- $keys := list }}
+{{- range get $spec $list | default list }}{{ $keys = append $keys (get . $key) }}{{ end }}
+{{- if ne (len $keys) (len (uniq $keys)) }}{{ fail (printf "queues.%s.%s: a %s is listed twice" $name $list $key) }}{{ end }}
+{{- end }}
 {{- $queue := dict "apiVersion" "agentrun.dev/v1alpha1" "kind" "AgentQueue" "metadata" (dict "name" $name) "spec" $spec }}
 {{- $queues = append $queues $queue }}
 {{- end }}
