@@ -1,10 +1,12 @@
-"""python -m devcluster tools | images | down, or up | deploy | demo | test followed by arguments for helm."""
+"""python -m devcluster {tools | images | down | local-demo | {up | deploy | demo | test} [HELM_ARGUMENT...]}"""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 
-from devcluster import demo, nodes, release, tools
+from devcluster import local_demo, nodes, release, tools
+from devcluster.demo import Demo
 from devcluster.host import EXEC, ROOT, NoCluster, say, under_ci
 
 
@@ -18,6 +20,14 @@ def up_if_possible(helm_arguments: Sequence[str]) -> bool:
         say(f"No cluster: {reason}")
         return False
     return True
+
+
+def run_demo(helm_arguments: Sequence[str]) -> int:
+    if not up_if_possible(helm_arguments):
+        return local_demo.run()
+    status = Demo("default").run()
+    say("The cluster is still up; `make down` deletes it. Try: .cluster/exec agentrun trace loop-trap")
+    return status
 
 
 def dispatch(arguments: Sequence[str]) -> int:
@@ -35,7 +45,9 @@ def dispatch(arguments: Sequence[str]) -> int:
         case ["down"]:
             nodes.delete()
         case ["demo", *helm_arguments]:
-            return demo.on_cluster() if up_if_possible(helm_arguments) else demo.locally()
+            return run_demo(helm_arguments)
+        case ["local-demo"]:
+            return local_demo.run()
         case ["test", *helm_arguments]:
             prefix = [EXEC] if up_if_possible(helm_arguments) else []
             return subprocess.call([*prefix, sys.executable, "-m", "pytest", "tests/cluster"], cwd=ROOT)
@@ -46,6 +58,7 @@ def dispatch(arguments: Sequence[str]) -> int:
 
 
 def main() -> int | str:
+    os.umask(0o022)  # what is copied into an image must be readable by its user
     try:
         return dispatch(sys.argv[1:])
     except NoCluster as reason:

@@ -1,6 +1,8 @@
 """Builds the two images from the work tree, and puts them on the worker. An image's tag is a digest of its inputs."""
 
+import json
 import shutil
+import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,13 +42,34 @@ def build(part: str, options: list[Argument]) -> Image:
 
 def load(image: Image) -> None:
     """Only the worker runs pods, so only it gets the image."""
-    listing = inside(nodes.containers(), "exec", WORKER, "ctr", "--namespace=k8s.io", "images", "list", "--quiet")
-    if str(image) not in listing.split():
-        say(f"Loading {image}")
-        with tempfile.TemporaryDirectory() as scratch:
-            archive = Path(scratch, "image.tar")
-            inside(nodes.containers(), "save", "--output", archive, str(image))
-            inside("kind", "load", "image-archive", "--nodes", WORKER, archive)
+    if str(image) in nodes.ctr("images", "list", "--quiet").split():
+        return
+    say(f"Loading {image}")
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "image.tar")
+        if nodes.containers() == "podman":
+            _save_missing_layers(image, archive)
+        else:
+            inside("docker", "save", "--output", archive, str(image))
+        inside("kind", "load", "image-archive", "--nodes", WORKER, archive)
+
+
+def _save_missing_layers(image: Image, archive: Path) -> None:
+    """An OCI archive without the blobs that the worker has. After a change to the code, that leaves about 1 MB."""
+    layout = nodes.LAYERS / image.repository  # podman writes only the blobs that are new to this folder
+    layout.mkdir(parents=True, exist_ok=True)
+    (layout / "index.json").unlink(missing_ok=True)
+    inside("podman", "save", "--format=oci-dir", "--uncompressed", "--output", layout, str(image))
+
+    def blob(digest: str) -> str:
+        return f"blobs/{digest.replace(':', '/')}"
+
+    (entry,) = json.loads((layout / "index.json").read_text())["manifests"]
+    manifest = json.loads((layout / blob(entry["digest"])).read_text())
+    missing = {layer["digest"] for layer in manifest["layers"]} - {*nodes.ctr("content", "list", "--quiet").split()}
+    with tarfile.open(archive, "w") as output:
+        for name in ("oci-layout", "index.json", *map(blob, (entry["digest"], manifest["config"]["digest"], *missing))):
+            output.add(layout / name, name)
 
 
 def build_options() -> list[Argument]:

@@ -4,13 +4,15 @@ import json
 import os
 import shutil
 import subprocess
+from typing import Any
 
 from devcluster import offline
-from devcluster.host import EXEC, HERE, ROOT, STATE, NoCluster, inside, run, say, succeeds
+from devcluster.host import EXEC, HERE, ROOT, STATE, WORKER, Argument, NoCluster, inside, run, say, succeeds
 
 STOCK_NODE_IMAGE = "kindest/node:v1.34.3"
 ENGINES = ("docker", "podman", "sandbox")
 ENGINE_FILE = STATE / "engine"
+LAYERS = STATE / "layers"
 GPU_LABEL = "agentrun.dev/fake-gpus"
 SANDBOX = HERE / "sandbox.sh"
 
@@ -85,6 +87,24 @@ def _advertise_gpus() -> None:
         inside("kubectl", "patch", "node", node["metadata"]["name"], "--subresource=status", "--patch", patch)
 
 
+def ctr(*arguments: Argument) -> str:
+    """Talk to the worker's container runtime."""
+    return inside(containers(), "exec", WORKER, "ctr", "--namespace=k8s.io", *arguments)
+
+
+def running_container(pod: dict[str, Any], name: str = "runner") -> str | None:
+    """The runtime's ID of this container, while it runs."""
+    for status in pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", []):
+        if status["name"] == name and "running" in status["state"]:
+            return str(status["containerID"]).removeprefix("containerd://")
+    return None
+
+
+def signal_container(container: str, signal: str) -> None:
+    """From the node: inside its container, process 1 is immune to SIGSTOP and SIGKILL."""
+    ctr("tasks", "kill", "--signal", signal, container)
+
+
 def delete() -> None:
     """Remove the cluster. What was downloaded or assembled stays, for the next one."""
     if not ENGINE_FILE.exists():
@@ -95,4 +115,5 @@ def delete() -> None:
     else:
         inside("kind", "delete", "cluster")
     (STATE / "kubeconfig").unlink(missing_ok=True)
+    shutil.rmtree(LAYERS, ignore_errors=True)
     ENGINE_FILE.unlink()

@@ -1,10 +1,11 @@
 """Installs the chart, with images built from the work tree."""
 
+import fcntl
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from devcluster import images, nodes
-from devcluster.host import ROOT, inside, say
+from devcluster.host import ROOT, STATE, Argument, inside, say
 
 NAME = "agentrun"
 NAMESPACE = "agentrun-system"
@@ -25,17 +26,19 @@ def deploy(helm_arguments: Sequence[str]) -> None:
 
 def provide_images(cluster: Future[None] | None = None) -> dict[str, images.Image]:
     """Build both images side by side, and load each once the cluster, if one is being created, is ready."""
-    options = images.build_options()
 
-    def provide(part: str) -> images.Image:
+    def provide(part: str, options: list[Argument]) -> images.Image:
         image = images.build(part, options)
         if cluster:
             cluster.result()
         images.load(image)
         return image
 
-    with ThreadPoolExecutor() as pool:
-        built = dict(zip(IMAGE_VALUES, pool.map(provide, IMAGE_VALUES), strict=True))
+    with (STATE / "images.lock").open("w") as lock, ThreadPoolExecutor() as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second deploy waits, and then finds the work done
+        options = images.build_options()
+        jobs = {part: pool.submit(provide, part, options) for part in IMAGE_VALUES}
+        built = {part: job.result() for part, job in jobs.items()}
     images.RUNNER_IMAGE_FILE.write_text(str(built["runner"]))
     return built
 

@@ -9,8 +9,9 @@ from devcluster.images import RUNNER_IMAGE_FILE
 PORT = 8080
 
 
-def server_objects(name: str, program: Path) -> list[dict[str, Any]]:
-    """A ConfigMap with the program, a Deployment that runs it, and a Service, all with this name."""
+def server_objects(program: Path) -> list[dict[str, Any]]:
+    """A ConfigMap with the program, a Deployment that runs it, and a Service, all named after the file."""
+    name = program.stem.removesuffix("_server")
     labels = {"app": name}
     container = {
         "name": name,

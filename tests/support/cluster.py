@@ -15,12 +15,15 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+
+from devcluster.host import ROOT as ROOT
+from devcluster.host import TOOLS as TOOLS
+from devcluster.host import WORKER
+from devcluster.images import RUNNER_IMAGE_FILE
+from devcluster.nodes import running_container, signal_container
+from devcluster.release import NAMESPACE as SYSTEM
 from status_check import check_status
 
-ROOT = Path(__file__).resolve().parents[2]
-TOOLS = ROOT / ".cluster" / "tools" / "bin"
-WORKER = "agentrun-worker"
-SYSTEM = "agentrun-system"
 API_VERSION = "agentrun.dev/v1alpha1"
 PATIENCE = 180
 """Seconds before a wait fails. It is generous, because a passing test never uses it up."""
@@ -51,7 +54,7 @@ def on_worker(*arguments):
 
 def runner_image():
     """The runner image that was last put on the worker. It has Python, aiohttp and mcp."""
-    return (ROOT / ".cluster" / "runner-image").read_text()
+    return RUNNER_IMAGE_FILE.read_text()
 
 
 @cache
@@ -231,17 +234,9 @@ class Run:
 
     def freeze(self):
         """Stop the runner's process where it stands, as a hang would. Returns a function that thaws it."""
-        container = eventually(self._runner_container, f"a running runner of {self.name}")
+        (container,) = eventually(lambda: {*map(running_container, self.pods())} - {None}, "a running runner")
         signal_container(container, "SIGSTOP")
         return lambda: signal_container(container, "SIGCONT")
-
-    def _runner_container(self):
-        for pod in self.pods():
-            status = pod["status"]
-            for container in status.get("containerStatuses", []) + status.get("initContainerStatuses", []):
-                if container["name"] == "runner" and "running" in container["state"]:
-                    return container["containerID"]
-        return None
 
     def describe(self):
         text = yaml.safe_dump(self.get().get("status"))
@@ -249,11 +244,6 @@ class Run:
             logs = self.namespace.kubectl("logs", pod["metadata"]["name"], "--all-containers", "--tail=20", check=False)
             text += f"pod {pod['metadata']['name']}: {pod['status']}\n{logs.stdout}"
         return text
-
-
-def signal_container(container_id, signal):
-    task = container_id.removeprefix("containerd://")
-    on_worker("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal", signal, task)
 
 
 class Operator:
@@ -290,8 +280,7 @@ class Operator:
     def kill(self, container="operator"):
         """SIGKILL one container in each pod. The kubelet restarts it, with a back-off from the second time on."""
         for pod in self.pods():
-            (status,) = (each for each in pod["status"]["containerStatuses"] if each["name"] == container)
-            signal_container(status["containerID"], "SIGKILL")
+            signal_container(running_container(pod, container), "SIGKILL")
 
     def replace(self):
         """Delete the pods, and wait for their successors."""

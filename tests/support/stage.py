@@ -12,7 +12,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cluster import Namespace, api, eventually, unique
-
 from devcluster.serve import server_objects
 
 
@@ -36,7 +35,7 @@ class Stage:
     def __init__(self):
         self.namespace = Namespace()
         self.url = f"http://stage.{self.namespace.name}:8080"
-        self.namespace.kubectl.apply(*server_objects("stage", Path(__file__).with_name("stage_server.py")))
+        self.namespace.kubectl.apply(*server_objects(Path(__file__).with_name("stage_server.py")))
         self.namespace.kubectl("rollout", "status", "--timeout=3m", "deployment/stage")
 
     def request(self, path, method="GET", body=None):
