@@ -31,8 +31,8 @@ def chart_values() -> str:
 
 def metrics() -> str:
     rows = (
-        (_code([PREFIX + name + ("_total" if kind == "counter" else "")]), kind, _code(labels.split()), text)
-        for name, (kind, labels, text) in (FAMILIES | PROCESS_FAMILIES).items()
+        (_code([PREFIX + name + family.suffix]), family.kind, _code(family.labels.split()), family.help)
+        for name, family in (FAMILIES | PROCESS_FAMILIES).items()
     )
     return _table(("Metric", "Type", "Labels", "Meaning"), rows)
 

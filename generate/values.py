@@ -51,7 +51,7 @@ def values() -> Iterator[Value]:
     text = (CHART / "values.yaml").read_text()
     lines = text.splitlines()
 
-    def walk(node: yaml.MappingNode, defaults: JsonObject, path: tuple[str, ...]) -> Iterator[Value]:
+    def walk(node: Any, defaults: JsonObject, path: tuple[str, ...]) -> Iterator[Value]:
         for key, child in node.value:
             here = (*path, key.value)
             if comment := re.fullmatch(r" *# -- (.+)", lines[key.start_mark.line - 1]):

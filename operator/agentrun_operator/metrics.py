@@ -4,30 +4,27 @@ Counters of runs are the journal's durable totals, so nothing is counted twice o
 leader exports them and the queues' gauges, so a sum over replicas is right. No label holds a run's name.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import chain, starmap
 from typing import Final, Literal, NamedTuple
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from agentrun_api.events import Cause
+from agentrun_api.events import Cause, Decision, Outcome
 from agentrun_api.queue import Budget
 from agentrun_api.queue_status import Spend
 from agentrun_api.reasons import REFUSALS, Reason
 from agentrun_api.status import Phase
-from agentrun_api.tally import BOUNDS
+from agentrun_journal import ledger
 from agentrun_operator.admission.model import Figures, Quota
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 PREFIX: Final = "agentrun_"
-MAX_MODELS: Final = 32
-"""Model names of one queue. Tenants may choose them freely, so later ones are counted as `other`."""
-WAIT_BOUNDS: Final = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400, 86400)
 
 
 class Family(NamedTuple):
@@ -35,18 +32,23 @@ class Family(NamedTuple):
     labels: str
     help: str
 
+    @property
+    def suffix(self) -> str:
+        return "_total" if self.kind == "counter" else ""
+
 
 FAMILIES: Final = {
     "terminations": Family("counter", "queue layer reason", "Runs that have ended."),
     "refusals": Family("counter", "queue reason", "Calls and replies that the guards refused."),
     "model_requests": Family(
-        "counter", "queue model status", "Model requests: ok, an HTTP status, unanswered, or lost with their pod."
+        "counter", "queue model status", "Model requests, by HTTP status, or error without one, or lost with a pod."
     ),
     "tool_calls": Family("counter", "queue outcome", "Tool calls, by how they came back."),
     "tokens": Family("counter", "queue model direction", "Input and output tokens, estimates included."),
     "cost": Family("counter", "queue model", "Cost, in the currency of the models' prices."),
     "decisions": Family("counter", "queue decision", "Decisions on calls that needed approval."),
     "pod_releases": Family("counter", "queue cause", "Pods given up by runs that go on: preempted, lost, and so on."),
+    "queue_wait_seconds": Family("histogram", "queue", "Time that runs waited for their first admission."),
     "run_active_seconds": Family("histogram", "queue", "Time that ended runs spent against their wall budget."),
     "run_steps": Family("histogram", "queue", "Steps of ended runs."),
     "runs": Family("gauge", "queue phase", "AgentRuns that exist. Phase AwaitingApproval is the approvals waiting."),
@@ -63,7 +65,6 @@ FAMILIES: Final = {
     "journal_size_bytes": Family("gauge", "", "The size of the journal's database."),
 }
 PROCESS_FAMILIES: Final = {
-    "queue_wait_seconds": Family("histogram", "queue", "Time from queueing to admission."),
     "operator_errors": Family("counter", "where", "Unexpected errors, each of which is also logged."),
     "notifications": Family("counter", "result", "Notices of queues with notify: sent, failed or dropped."),
 }
@@ -100,8 +101,8 @@ class View:
 
     queues: Sequence[QueueView]
     runs: Mapping[tuple[str, Phase], int]
-    tallies: Iterable[tuple[str, str, float]] | None
-    """Queue, series and total, oldest series first. None if the journal did not answer: zeros would be a reset."""
+    counts: Mapping[str, ledger.Counts] | None
+    """By queue. None if the journal did not answer: zeros would read as a reset."""
 
 
 class Metrics:
@@ -111,28 +112,21 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.errors = self._counter("operator_errors", "reconcile")
         self.notifications = self._counter("notifications", "sent", "failed", "dropped")
-        self._waits = Histogram(*_declaration("queue_wait_seconds"), buckets=WAIT_BOUNDS, registry=self.registry)
-
-    def waited(self, queue: str, seconds: float) -> None:
-        self._waits.labels(queue).observe(max(0, seconds))
 
     def render(self, health: Health, view: View | None) -> bytes:
-        samples = _health(health)
+        samples, counts = _health(health), {}
         if view:
-            for queue in view.queues:
-                self._waits.labels(queue.name)
-            samples = chain(samples, _runs(view), *map(_queue, view.queues), _totals(view))
-        return generate_latest(_Scrape(samples)) + generate_latest(self.registry)
+            if view.counts is not None:
+                counts = {queue.name: ledger.Counts() for queue in view.queues} | dict(view.counts)
+            samples = chain(samples, _runs(view), *map(_queue, view.queues), *starmap(_counters, counts.items()))
+        return generate_latest(_Scrape(samples, counts)) + generate_latest(self.registry)
 
     def _counter(self, name: str, *known: str) -> Counter:
-        counter = Counter(*_declaration(name), registry=self.registry)
+        family = PROCESS_FAMILIES[name]
+        counter = Counter(PREFIX + name, family.help, family.labels.split(), registry=self.registry)
         for value in known:
             counter.labels(value)
         return counter
-
-
-def _declaration(name: str) -> tuple[str, str, list[str]]:
-    return PREFIX + name, PROCESS_FAMILIES[name].help, PROCESS_FAMILIES[name].labels.split()
 
 
 def _health(health: Health) -> Iterator[Sample]:
@@ -168,53 +162,45 @@ def _queue(queue: QueueView) -> Iterator[Sample]:
                 yield "queue_budget_remaining", (queue.name, unit), max(0, float(limit) - float(spent))
 
 
-def _totals(view: View) -> Iterator[Sample]:
-    if view.tallies is None:
-        return
-    # Without a zero before it, increase() would miss each reason's first run.
-    known = {"terminations": Reason, "refusals": REFUSALS, "pod_releases": Cause}
-    totals = defaultdict[tuple[str, ...], float](float)
-    totals.update({(name, queue.name, value): 0 for queue in view.queues for name in known for value in known[name]})
-    models = defaultdict[str, set[str]](set)
-    for queue, series, total in view.tallies:
-        name, *labels = series.split(" ")
-        if name not in FAMILIES:  # a later release wrote it
-            continue
-        if "model" in FAMILIES[name].labels:
-            if len(models[queue]) < MAX_MODELS:
-                models[queue].add(labels[0])
-            labels[0] = labels[0] if labels[0] in models[queue] else "other"
-        totals[(name, queue, *labels)] += total
-    layers = {reason.value: reason.layer for reason in Reason}
-    for (name, queue, *labels), total in totals.items():
-        if name == "terminations":
-            labels.insert(0, layers.get(labels[0], ""))
-        yield name, (queue, *labels), total
+def _counters(queue: str, counts: ledger.Counts) -> Iterator[Sample]:
+    # Without a zero before it, increase() would miss the first of each kind.
+    for reason in Reason:
+        yield "terminations", (queue, reason.layer, reason), counts.terminations.get(reason, 0)
+    for name, known, totals in (
+        ("refusals", REFUSALS, counts.refusals),
+        ("pod_releases", Cause, counts.releases),
+        ("tool_calls", Outcome, counts.tool_calls),
+        ("decisions", Decision, counts.decisions),
+    ):
+        for value in dict.fromkeys([*known, *totals]):
+            yield name, (queue, value), totals.get(value, 0)
+    for model, spent in counts.models.items():
+        yield "tokens", (queue, model, "input"), spent.input_tokens
+        yield "tokens", (queue, model, "output"), spent.output_tokens
+        yield "cost", (queue, model), float(spent.cost)
+        for status, total in ({"200": 0} | counts.requests.get(model, {})).items():
+            yield "model_requests", (queue, model, status), total
+
+
+def _observe(metric: Metric, queue: str, histogram: ledger.Histogram, bounds: Sequence[float]) -> None:
+    for bound in (*bounds, math.inf):
+        below = sum(count for top, count in histogram.counts.items() if float(top) <= bound)
+        metric.add_sample(f"{metric.name}_bucket", {"queue": queue, "le": str(bound).replace("inf", "+Inf")}, below)
+    metric.add_sample(f"{metric.name}_count", {"queue": queue}, below)
+    metric.add_sample(f"{metric.name}_sum", {"queue": queue}, histogram.sum)
 
 
 class _Scrape(Collector):
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._values: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in FAMILIES}
+    def __init__(self, samples: Iterable[Sample], counts: Mapping[str, ledger.Counts]) -> None:
+        self._metrics = {name: Metric(PREFIX + name, family.help, family.kind) for name, family in FAMILIES.items()}
         for name, labels, value in samples:
-            self._values[name][tuple(map(str, labels))] = float(value)
+            family = FAMILIES[name]
+            named = dict(zip(family.labels.split(), map(str, labels), strict=True))
+            self._metrics[name].add_sample(PREFIX + name + family.suffix, named, float(value))
+        for queue, own in counts.items():
+            _observe(self._metrics["queue_wait_seconds"], queue, own.wait_seconds, ledger.SECONDS_BUCKETS)
+            _observe(self._metrics["run_active_seconds"], queue, own.active_seconds, ledger.SECONDS_BUCKETS)
+            _observe(self._metrics["run_steps"], queue, own.steps, ledger.STEPS_BUCKETS)
 
-    def collect(self) -> Iterator[Metric]:
-        for name, family in FAMILIES.items():
-            metric, values = Metric(PREFIX + name, family.help, family.kind), self._values[name]
-            if family.kind == "histogram":
-                _fill_histogram(metric, BOUNDS[name], values)
-            else:
-                sample = metric.name + ("_total" if family.kind == "counter" else "")
-                for labels, value in values.items():
-                    metric.add_sample(sample, dict(zip(family.labels.split(), labels, strict=True)), value)
-            yield metric
-
-
-def _fill_histogram(metric: Metric, bounds: Sequence[int], values: Mapping[tuple[str, ...], float]) -> None:
-    buckets = [*map(str, bounds), "+Inf"]
-    for queue in dict.fromkeys(queue for queue, _ in values):
-        counts = list(accumulate(values.get((queue, bucket), 0.0) for bucket in buckets))
-        for bucket, count in zip(buckets, counts, strict=True):
-            metric.add_sample(f"{metric.name}_bucket", {"queue": queue, "le": bucket}, count)
-        metric.add_sample(f"{metric.name}_count", {"queue": queue}, counts[-1])
-        metric.add_sample(f"{metric.name}_sum", {"queue": queue}, values.get((queue, "sum"), 0.0))
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics.values()

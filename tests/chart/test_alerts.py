@@ -55,7 +55,7 @@ CASES = {
     "AgentRunModelFailing": (
         {
             f'agentrun_model_requests_total{{{Q},model="m",status="503"}}': ("0+2", "0+2"),
-            f'agentrun_model_requests_total{{{Q},model="m",status="ok"}}': ("0+2", "0+20"),
+            f'agentrun_model_requests_total{{{Q},model="m",status="200"}}': ("0+2", "0+20"),
         },
         {"queue": "a", "model": "m"},
     ),

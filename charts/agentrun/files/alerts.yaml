@@ -78,7 +78,7 @@ groups:
             `agentrun replay` before you raise it.
       - alert: AgentRunModelFailing
         expr: >-
-          (sum by (queue, model) (increase(agentrun_model_requests_total{status!="ok"}[10m])) >= 5)
+          (sum by (queue, model) (increase(agentrun_model_requests_total{status!="200"}[10m])) >= 5)
           / sum by (queue, model) (increase(agentrun_model_requests_total[10m])) > 0.25
         for: 5m
         labels: {severity: warning}

@@ -59,7 +59,7 @@ def main() -> int:
     print(json.dumps(status, indent=2))
     if status.get("termination", {}).get("reason") == "Rejected":
         print("The test needs a queue that serves this namespace, lists no models, and allows any host.")
-    return status.get("answer") != ANSWER
+    return int(status.get("answer") != ANSWER)
 
 
 sys.exit(main())
