@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final, NoReturn
 
@@ -24,13 +24,14 @@ MAX_CONCURRENT_CALLS: Final = 16
 
 
 class Loop:
-    def __init__(self, session: Session, client: ModelClient, toolkit: Toolkit, earlier: Iterable[Entry]) -> None:
+    def __init__(self, session: Session, client: ModelClient, toolkit: Toolkit, earlier: Sequence[Entry]) -> None:
         self._session, self._client, self._toolkit = session, client, toolkit
         self._state, self._recorder = session.state, session.recorder
         self._model = session.plan.models[0]
         self._schema = output_schema(session.plan)
         self._history = History(session.plan, toolkit.definitions)
         self._wound_up: Violation | None = None
+        session.recall(earlier)
         for entry in earlier:
             self._follow(entry)
         self._recorder.listeners.append(self._follow)

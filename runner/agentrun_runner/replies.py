@@ -92,7 +92,8 @@ def replied(
         fault=fault.reason if fault else None,
     )
     message = {**reply.extra, "role": "assistant", "content": reply.text}
-    return Entry(fact=fact, content={"message": message, "calls": list(calls.values())}, hide=_sensitive(plan, reply))
+    content = {"message": message, "calls": list(calls.values())}
+    return Entry(fact=fact, content=content, hide=sensitive_in(plan, content))
 
 
 def assistant_message(content: JsonObject) -> JsonObject:
@@ -120,9 +121,12 @@ def _unique_id(given: str | None, number: int, *taken: Container[str]) -> str:
     return candidate
 
 
-def _sensitive(plan: Plan, reply: Reply) -> tuple[str, ...]:
-    """A call that is misnamed, or left as text, may be meant for any tool."""
+def sensitive_in(plan: Plan, content: JsonObject) -> tuple[str, ...]:
+    """The sensitive values in a `Replied` event. A call that is misnamed, or left as text, may be for any tool."""
     by_tool = {tool.name: tool.sensitive_fields for tool in plan.tools}
-    every = {field for fields in by_tool.values() for field in fields}
-    found = [value for call in reply.calls for value in sensitive_values(call.arguments, by_tool.get(call.name, every))]
-    return (*found, *sensitive_values_in_text(reply.text, every))
+    if not (every := {field for fields in by_tool.values() for field in fields}):
+        return ()
+    found = list(sensitive_values_in_text(content["message"]["content"], every))
+    for call in content["calls"]:
+        found += sensitive_values(json.loads(call["arguments"]), by_tool.get(call["tool"], every))
+    return tuple(found)

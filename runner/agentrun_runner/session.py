@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -17,6 +17,7 @@ from agentrun_api.events import (
     Outcome,
     Proposal,
     Refused,
+    Replied,
     Requested,
     RequestFailed,
     Returned,
@@ -35,7 +36,7 @@ from agentrun_runner.model.client import ModelClient
 from agentrun_runner.privacy import Privacy, cut, sensitive_values_in_text
 from agentrun_runner.prompts import Prompt
 from agentrun_runner.recorder import Recorder
-from agentrun_runner.replies import Fault, replied
+from agentrun_runner.replies import Fault, replied, sensitive_in
 from agentrun_runner.tools.base import Result
 
 _FIRST_BACKOFF: Final = 0.5
@@ -53,7 +54,7 @@ class Session:
     privacy: Privacy
     recorder: Recorder
     sensitive: set[str] = field(default_factory=set)
-    """The values of `sensitiveFields` that this attempt has met."""
+    """The values of `sensitiveFields` that the run has met."""
 
     @property
     def state(self) -> State:
@@ -136,6 +137,15 @@ class Session:
             outcome = Outcome.UNKNOWN
         fact = Returned(call=call, outcome=outcome, digest=keyed(self.key, text), timed_out=result.timed_out)
         self.recorder.stage(fact, {"result": text}, hide)
+
+    def recall(self, earlier: Iterable[Entry]) -> None:
+        """Finds the sensitive values of earlier attempts again, since the journal never hands them back."""
+        fields = {name for tool in self.plan.tools for name in tool.sensitive_fields}
+        for entry in earlier:
+            if isinstance(entry.fact, Replied) and entry.content:
+                self.sensitive.update(sensitive_in(self.plan, entry.content))
+            elif isinstance(entry.fact, Returned) and entry.content:
+                self.sensitive.update(sensitive_values_in_text(entry.content["result"], fields))
 
     def settle_lost_calls(self) -> None:
         """An earlier pod was cleared for these calls, and nobody knows whether it sent them."""
