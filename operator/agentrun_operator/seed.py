@@ -10,6 +10,7 @@ from agentrun_api.base import API_VERSION, GROUP, JsonObject
 from agentrun_operator.leader import Request, checked
 
 LABEL: Final = f"{GROUP}/from-values"
+RETRY_SECONDS: Final = 1
 _QUEUES: Final = f"/apis/{API_VERSION}/agentqueues"
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ async def seed_queues(request: Request, path: str | Path) -> None:
                 return
         except OSError as error:
             log.warning("the queues in the chart's values are not applied yet: %s", error)
-        await asyncio.sleep(1)
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def _apply(request: Request, wanted: dict[str, JsonObject]) -> bool:

@@ -1,10 +1,12 @@
 """What the chart renders, and which values it refuses."""
 
 import json
+import re
 
 import pytest
 import yaml
 
+from agentrun_api.approval import AgentApproval
 from agentrun_api.base import parse
 from agentrun_api.crd import definitions
 from agentrun_api.queue import AgentQueue
@@ -217,3 +219,12 @@ def test_a_gpu_examples_queue_grants_its_run(name):
     queue = parse(AgentQueue, documents["AgentQueue"])
     assert queue.spec.namespace_selector.matches(documents["Namespace"]["metadata"]["labels"])
     assert resolve(parse(AgentRun, documents["AgentRun"]), queue)
+
+
+@pytest.mark.parametrize("page", ["api", "install", "monitoring"])
+def test_the_manuals_examples_are_valid_resources_or_values(page):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
+    kinds = {kind.__name__: kind for kind in (AgentRun, AgentQueue, AgentApproval)}
+    assert blocks
+    for example in map(yaml.safe_load, blocks):
+        assert parse(kinds[example["kind"]], example) if "kind" in example else render(example)
