@@ -44,3 +44,7 @@ def clip(text: str, max_result_bytes: int) -> str:
     """As much of a result as a tool keeps, in text that encodes as UTF-8."""
     keep = max_result_bytes + SLACK_BYTES
     return text[:keep].encode(errors="replace")[:keep].decode(errors="ignore")
+
+
+def timed_out(seconds: int, *, sent: bool) -> Result:
+    return Result(f"no answer within {seconds} s", ok=False, in_doubt=sent, timed_out=True)

@@ -1,5 +1,6 @@
 """Opens a plan's tools. The code for a kind of tool is imported only if the run has one."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -22,4 +23,15 @@ async def open_tools(plan: Plan, secrets: Mapping[str, str]) -> AsyncIterator[di
             if planned.http:
                 writes = plan.policy.tools[planned.name].effect is Effect.WRITE
                 tools[planned.name] = HttpTool(planned, planned.http, fresh if writes else shared, secrets)
+        if functions := [planned for planned in plan.tools if planned.python]:
+            from agentrun_runner.tools.functions import open_functions
+
+            tools |= await stack.enter_async_context(open_functions(functions, secrets))
+        if plan.servers:
+            from agentrun_runner.tools.mcp.server import Server
+
+            servers = [Server(name, spec, plan.tools, fresh, secrets) for name, spec in plan.servers.items()]
+            stack.push_async_callback(lambda: asyncio.gather(*(server.close() for server in servers)))
+            for server in servers:
+                tools |= await server.open()
         yield {planned.name: tools[planned.name] for planned in plan.tools if planned.name in tools}

@@ -1,0 +1,182 @@
+"""One MCP server, through the official SDK. A single connection serves all of its listed tools."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Final
+
+import aiohttp
+import httpx2
+import mcp_types as types
+from mcp import Client, ClientSession
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
+
+from agentrun_api.base import JsonObject
+from agentrun_api.plan import PlannedTool
+from agentrun_api.tools import Mcp
+from agentrun_runner.tools.base import SLACK_BYTES, Definition, Result, Tool, ToolUnavailable, clip, timed_out
+from agentrun_runner.tools.child import Child, spawn
+from agentrun_runner.tools.link import Link, Unreachable
+from agentrun_runner.tools.mcp.remote import EXCHANGE, Carrier, Exchange
+from agentrun_runner.tools.mcp.results import explain, failure_of, result_of
+from agentrun_runner.tools.mcp.stdio import environment, stdio_transport
+from agentrun_runner.tools.values import headers_of, value_of
+
+MAX_PAGES: Final = 100
+MAX_DEFINITION_BYTES: Final = 2**17
+KEY_FIELD: Final = "agentrun.dev/idempotency-key"
+
+# The SDK logs the messages that it cannot read, and a pod's log carries no content.
+for _name in ("mcp", "client", "httpx2"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
+
+
+@dataclass
+class Connection:
+    session: ClientSession
+    listed: dict[str, types.Tool]
+    child: Child | None
+
+    def alive(self) -> bool:
+        return not (self.child and self.child.stdout.at_eof())
+
+
+class Server:
+    def __init__(
+        self,
+        name: str,
+        spec: Mcp,
+        tools: Sequence[PlannedTool],
+        http: aiohttp.ClientSession,
+        secrets: Mapping[str, str],
+    ) -> None:
+        self._name, self._spec, self._http, self._secrets = name, spec, http, secrets
+        self._tools = [(tool, tool.mcp.name) for tool in tools if tool.mcp and tool.mcp.server == name]
+        self._headers = headers_of(name, spec.headers, secrets)
+        self._env = {variable.name: value_of(name, variable, secrets) for variable in spec.env}
+        # JSON takes up to six bytes for one of text.
+        self._budget = max(2**21, *(8 * (tool.max_result_bytes + SLACK_BYTES) for tool, _ in self._tools))
+        self._link = Link(self._connect, Connection.alive)
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    async def open(self) -> dict[str, Tool]:
+        try:
+            connection = await self._link.first(max(tool.timeout_seconds for tool, _ in self._tools))
+        except Unreachable as error:
+            raise ToolUnavailable(self._name, clip(str(error), 0)) from None
+        return {
+            tool.name: McpTool(self, tool, _definition(tool, connection.listed[name])) for tool, name in self._tools
+        }
+
+    async def close(self) -> None:
+        if self._calls:  # those that were given up are telling the server so
+            await asyncio.wait(self._calls, timeout=0.2)
+        await self._link.close()
+
+    async def call(self, planned: PlannedTool, arguments: JsonObject, key: str) -> Result:
+        exchange = Exchange(key, sent=False)
+        # The SDK can take seconds to give a request up, so it does that in a task that nobody waits for.
+        task = asyncio.create_task(self._call(planned, arguments, exchange))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        try:
+            await asyncio.wait([task], timeout=planned.timeout_seconds)
+            return task.result() if task.done() else timed_out(planned.timeout_seconds, sent=exchange.sent)
+        finally:
+            task.cancel()
+
+    async def _call(
+        self, planned: PlannedTool, arguments: JsonObject, exchange: Exchange, again: bool = False
+    ) -> Result:
+        assert planned.mcp
+        line = self._link.take()
+        try:
+            exchange.sent = False
+            session = (await line.ready()).session
+            EXCHANGE.set(exchange)
+            exchange.sent = True
+            meta: Any = {KEY_FIELD: exchange.idempotency_key}
+            # Unlike the client's method of the same name, the session's never sends a call twice.
+            answer = await session.call_tool(planned.mcp.name, arguments, meta=meta, allow_input_required=True)
+            return result_of(answer, planned.max_result_bytes)
+        except Exception as error:
+            forgotten = isinstance(error, SessionNotFoundError)
+            # Some servers answer 400 to a session that they do not know, but only a 404 proves that nothing ran.
+            if forgotten or exchange.status == 400:
+                self._link.retire(line)
+            if again or not forgotten:
+                return failure_of(error, exchange, planned.max_result_bytes)
+        finally:
+            self._link.give_back(line)
+        exchange.status = None
+        return await self._call(planned, arguments, exchange, again=True)
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Connection]:
+        child, exchange, command = None, Exchange(), self._spec.command
+        EXCHANGE.set(exchange)
+        try:
+            async with AsyncExitStack() as stack:
+                if command:
+                    child = await stack.enter_async_context(spawn(command, environment(self._env)))
+                client = Client(
+                    stdio_transport(child, self._budget) if child else self._http_transport(),
+                    client_info=types.Implementation(name="agentrun", version="1"),
+                    validate_tool_results=False,  # the check would fail a call that has run
+                    cache=None,
+                )
+                session = (await stack.enter_async_context(client)).session
+                yield Connection(session, await _list(session, {name for _, name in self._tools}), child)
+        except Exception as error:
+            words = f" ({child.last_words(self._secrets.values())})" if child else ""
+            raise Unreachable(explain(error, exchange) + words) from None
+
+    def _http_transport(self) -> Any:
+        client = httpx2.AsyncClient(transport=Carrier(self._http, self._headers, self._budget), trust_env=False)
+        return streamable_http_client(
+            self._spec.url or "",
+            http_client=client,
+            max_sse_event_size=5 * self._budget,
+            keep_open_on_network_error=True,
+        )
+
+
+async def _list(session: ClientSession, wanted: set[str]) -> dict[str, types.Tool]:
+    """Pages through the server's tools until the wanted ones are found."""
+    found: dict[str, types.Tool] = {}
+    others: list[str] = []
+    cursors: list[str | None] = [None]
+    while len(cursors) <= MAX_PAGES:
+        page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursors[-1]))
+        found |= {tool.name: tool for tool in page.tools if tool.name in wanted}
+        others = list(dict.fromkeys([*others, *(tool.name for tool in page.tools if len(tool.name) <= 128)]))[:30]
+        if found.keys() == wanted:
+            return found
+        if page.next_cursor in cursors:
+            break
+        cursors.append(page.next_cursor)
+    missing = ", ".join(sorted(wanted - found.keys()))
+    raise Unreachable(f"the server does not list {missing}; it lists {', '.join(others) or 'no tools'}")
+
+
+def _definition(planned: PlannedTool, listed: types.Tool) -> Definition:
+    definition = Definition(description=listed.description, parameters=listed.input_schema)
+    if len(definition.model_dump_json().encode()) > MAX_DEFINITION_BYTES:
+        raise ToolUnavailable(planned.name, f"its description and schema are larger than {MAX_DEFINITION_BYTES} bytes")
+    return definition
+
+
+@dataclass
+class McpTool:
+    server: Server
+    planned: PlannedTool
+    definition: Definition
+
+    def problem(self, arguments: JsonObject) -> str | None:
+        return None
+
+    async def call(self, arguments: JsonObject, idempotency_key: str) -> Result:
+        return await self.server.call(self.planned, arguments, idempotency_key)
