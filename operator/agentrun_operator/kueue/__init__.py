@@ -1,0 +1,5 @@
+"""Lets a real Kueue admit and preempt the runs of a queue that has `spec.kueue`."""
+
+from .edge import Kueue
+
+__all__ = ["Kueue"]
