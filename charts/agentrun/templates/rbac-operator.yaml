@@ -6,7 +6,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "agentrun.clusterMetadata" (list . "agentrun-operator") }}
 rules:
-  - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, delete]}
+  # patch is for Kueue's queue label, and delete for the TTL.
+  - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [agentrun.dev], resources: [agentruns/status, agentqueues/status], verbs: [patch]}
   # Some clusters ask for this of whoever makes a run the owner of a pod.
   - {apiGroups: [agentrun.dev], resources: [agentruns/finalizers], verbs: [update]}
