@@ -1,0 +1,247 @@
+"""The journal's queries. Each takes a connection that is inside a transaction."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from functools import cache, lru_cache
+from typing import Any, Final
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+from sqlalchemy import Connection, Row, Select, bindparam, null, select
+
+from agentrun_api.events import Asked, Event, Fact
+from agentrun_api.journal import Fenced, Handover, JournalGone
+from agentrun_api.limits import ResolvedLimits
+from agentrun_api.plan import Plan, Policy
+from agentrun_api.reasons import Reason
+from agentrun_api.records import (
+    EventPage,
+    PendingCall,
+    RunPage,
+    RunQuery,
+    RunRecord,
+    Totals,
+    UsageQuery,
+    UsageReport,
+    UsageRow,
+)
+from agentrun_journal.accounting import usage_by_model
+from agentrun_journal.head import Head
+from agentrun_journal.ledger import Ledger
+from agentrun_journal.redaction import Redactor
+from agentrun_journal.schema import HOUR, events, heads, hidden, ledgers, micros, moment, runs, usage
+
+PAGE_BYTES: Final = 8 * 2**20
+PAGE_EVENTS: Final = 10_000
+_SCAN: Final = 20_000
+_CHUNK: Final = 5000
+
+_JOINED: Final = runs.join(heads, heads.c.run == runs.c.id)
+_RUNS: Final = select(runs, heads).select_from(_JOINED)
+_BY_UID: Final = runs.c.uid.in_(bindparam("uids", expanding=True))
+_RECORDS: Final = _RUNS.where(_BY_UID)
+_SEQS: Final = select(runs.c.uid, heads.c.seq).select_from(_JOINED).where(_BY_UID)
+_AFTER: Final = (events.c.run == bindparam("run")) & (events.c.seq > bindparam("after"))
+_PERMANENT: Final = events.c["seq", "time", "writer", "at", "hash", "fact"]
+_EVENTS: Final = select(_PERMANENT, events.c.content).where(_AFTER).order_by(events.c.seq)
+_FACTS: Final = select(_PERMANENT, null()).where(_AFTER).order_by(events.c.seq)
+_HIDDEN: Final = select(hidden.c.texts).where(hidden.c.run == bindparam("run"))
+
+AnyRow = Row[*tuple[Any, ...]]
+
+
+def records(connection: Connection, uids: Collection[str]) -> dict[str, RunRecord]:
+    return {row.uid: _record(row) for row in _by_uid(connection, _RECORDS, uids)}
+
+
+def changed(connection: Connection, seen: Mapping[str, int]) -> dict[str, RunRecord | None]:
+    same = {uid for uid, seq in _by_uid(connection, _SEQS, seen) if seen[uid] == seq}
+    others = seen.keys() - same
+    return dict.fromkeys(others) | records(connection, others)
+
+
+def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -> RunPage:
+    tests = [runs.c.id > query.after]
+    if namespace_uid is not None:
+        tests.append(runs.c.namespace_uid == namespace_uid)
+    if query.uids:
+        tests.append(runs.c.uid.in_(query.uids))
+    if query.name is not None:
+        tests.append(runs.c.name == query.name)
+    if query.reasons:
+        tests.append(runs.c.reason.in_({reason.value for reason in query.reasons}))
+    if query.ended is not None:
+        tests.append(runs.c.ended.is_not(None) if query.ended else runs.c.ended.is_(None))
+    if query.since:
+        tests.append(heads.c.updated >= micros(query.since))
+    most = _SCAN if query.selector else query.limit
+    scan = select(runs.c["id", "labels"]).select_from(_JOINED).where(*tests).order_by(runs.c.id).limit(most)
+    seen = connection.execute(scan).all()
+    ids = [run for run, labels in seen if not query.selector or query.selector.matches(from_json(labels))]
+    found, size = [], 0
+    with connection.execute(_RUNS.where(runs.c.id.in_(ids[: query.limit])).order_by(runs.c.id)) as rows:
+        for row in rows:
+            record = _record(row)
+            if query.whole and record.status().answer_truncated:
+                record = record.model_copy(update={"notice": _page(connection, row, row.seq - 1, True).events[0]})
+            found.append(record)
+            size += len((record.notice.content or {}).get("answer", "")) if record.notice else 0
+            if len(found) == query.limit or size > PAGE_BYTES:
+                return RunPage(runs=tuple(found), next=row.id)
+    return RunPage(runs=tuple(found), next=seen[-1].id if len(seen) == most else None)
+
+
+def event_page(connection: Connection, uid: str, namespace_uid: str | None, after: int, content: bool) -> EventPage:
+    return _page(connection, _run(connection, uid, namespace_uid), after, content)
+
+
+def pending(connection: Connection, uid: str, namespace_uid: str | None) -> PendingCall | None:
+    row = _run(connection, uid, namespace_uid)
+    event = last_asked(connection, row.id) if Head.load(row.head).progress.asked else None
+    if event and isinstance(event.fact, Asked):
+        return PendingCall(asked=event.fact, arguments=(event.content or {}).get("arguments", ""))
+    return None
+
+
+def plan(connection: Connection, uid: str) -> Plan | None:
+    row = _run(connection, uid)
+    event = None if row.ended else _last(connection, row.id, "Resolved")
+    return Plan.model_validate(event.content["plan"]) if event and event.content else None
+
+
+def handover(connection: Connection, uid: str, pod: str, namespace: str | None) -> Handover:
+    row = _run(connection, uid)
+    if Head.load(row.head).progress.pod != pod or namespace not in (None, row.namespace):
+        raise Fenced("Another pod holds the run, or none does.")
+    shown = redactor(connection, row.id) if row.ended and row.hiding else None
+    rows = connection.execute(_EVENTS, {"run": row.id, "after": 0})
+    return Handover(uid=uid, key=row.digest_key or "", events=tuple(_event(event, shown) for event in rows))
+
+
+def news(connection: Connection, run: int, pod: str, after: int, until: int) -> tuple[Event, ...]:
+    others = _EVENTS.where(events.c.seq <= until, events.c.writer.is_distinct_from(pod))
+    return tuple(_event(row, None) for row in connection.execute(others, {"run": run, "after": after}))
+
+
+def last_asked(connection: Connection, run: int) -> Event | None:
+    return _last(connection, run, "Asked")
+
+
+def redactor(connection: Connection, run: int) -> Redactor:
+    return Redactor(text for texts in connection.scalars(_HIDDEN, {"run": run}) for text in from_json(texts))
+
+
+def all_ledgers(connection: Connection, queues: Collection[str] | None) -> dict[str, Ledger]:
+    query = select(ledgers) if queues is None else select(ledgers).where(ledgers.c.queue.in_(queues))
+    return {queue: Ledger.load(text) for queue, text in connection.execute(query)}
+
+
+def usage_report(connection: Connection, namespace_uid: str | None, query: UsageQuery, now: datetime) -> UsageReport:
+    past = select(usage.c["queue", "namespace", "model", "reason", "totals"])
+    live = select(runs.c["queue", "namespace"], heads.c.head).select_from(_JOINED).where(runs.c.ended.is_(None))
+    if namespace_uid is not None:
+        past, live = (
+            past.where(usage.c.namespace_uid == namespace_uid),
+            live.where(runs.c.namespace_uid == namespace_uid),
+        )
+    if query.since:
+        past = past.where(usage.c.hour > micros(query.since) - HOUR)
+    if query.until:
+        past = past.where(usage.c.hour < micros(query.until))
+    sums: defaultdict[tuple[str, str, str, str], Totals] = defaultdict(Totals)
+    for queue, namespace, model, reason, text in connection.execute(past):
+        sums[queue, namespace, model, reason].add(totals_from(text))
+    if (query.since or now) <= now <= (query.until or now):
+        for queue, namespace, head in connection.execute(live):
+            for model, totals in usage_by_model(Head.load(head)).items():
+                sums[queue, namespace, model, ""].add(totals)
+    rows = (
+        UsageRow(queue=queue, namespace=namespace, model=model, reason=Reason(reason) if reason else None, totals=used)
+        for (queue, namespace, model, reason), used in sorted(sums.items())
+    )
+    return UsageReport(rows=tuple(rows))
+
+
+def totals_from(text: str) -> Totals:
+    return _totals_codec().validate_json(text)
+
+
+def _by_uid(connection: Connection, query: Select[*tuple[Any, ...]], uids: Collection[str]) -> Iterator[AnyRow]:
+    wanted = list(uids)
+    for start in range(0, len(wanted), _CHUNK):
+        yield from connection.execute(query, {"uids": wanted[start : start + _CHUNK]}).all()
+
+
+def _run(connection: Connection, uid: str, namespace_uid: str | None = None) -> AnyRow:
+    row = connection.execute(_RECORDS, {"uids": [uid]}).first()
+    if row is None or namespace_uid not in (None, row.namespace_uid):
+        raise JournalGone("The journal has no such run.")
+    return row
+
+
+def _page(connection: Connection, run: AnyRow, after: int, content: bool) -> EventPage:
+    found, size = [], 0
+    if after < run.seq:
+        shown = redactor(connection, run.id) if run.hiding and content else None
+        query = (_EVENTS if content else _FACTS).limit(PAGE_EVENTS).execution_options(yield_per=500)
+        with connection.execute(query, {"run": run.id, "after": after}) as rows:
+            for row in rows:
+                found.append(_event(row, shown))
+                size += len(row[-1] or "")
+                if size > PAGE_BYTES:
+                    break
+    return EventPage(events=tuple(found), seq=run.seq, ended=run.ended is not None)
+
+
+def _last(connection: Connection, run: int, kind: str) -> Event | None:
+    """Quotes within a string are escaped, so only the fact's own `type` can match."""
+    query = _EVENTS.where(events.c.fact.contains(f'"type":"{kind}"')).order_by(None).order_by(events.c.seq.desc())
+    row = connection.execute(query.limit(1), {"run": run, "after": 0}).first()
+    return row and _event(row, None)
+
+
+def _event(row: AnyRow, shown: Redactor | None) -> Event:
+    seq, time, writer, at, digest, fact, text = row
+    content = text and from_json(text)
+    return Event(
+        seq=seq,
+        time=moment(time),
+        writer=writer,
+        at=at,
+        hash=digest,
+        fact=_fact_codec().validate_json(fact),
+        content=shown.content(content) if shown and content else content,
+    )
+
+
+def _record(row: AnyRow) -> RunRecord:
+    columns = row._asdict()
+    head = Head.load(columns["head"])
+    return RunRecord(
+        **{name: columns[name] for name in ("uid", "name", "namespace", "namespace_uid", "queue", "seq")},
+        labels=from_json(columns["labels"]),
+        created=moment(columns["created"]),
+        updated=moment(columns["updated"]),
+        hash=head.hash,
+        progress=head.progress,
+        limits=columns["policy"] and _limits(columns["policy"]),
+        notice=columns["notice"] and Event.model_validate_json(columns["notice"]),
+        last_pod=head.last_pod,
+        times=head.times,
+    )
+
+
+@lru_cache(256)
+def _limits(policy: str) -> ResolvedLimits:
+    return Policy.model_validate_json(policy).limits
+
+
+@cache
+def _fact_codec() -> TypeAdapter[Fact]:
+    return TypeAdapter(Fact)
+
+
+@cache
+def _totals_codec() -> TypeAdapter[Totals]:
+    return TypeAdapter(Totals)

@@ -1,0 +1,152 @@
+"""One write transaction for many runs: a few statements to load them all, and a few to store what changed."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, Final
+
+from pydantic_core import to_json
+from sqlalchemy import Connection, Row, Table, bindparam, func, select
+
+from agentrun_api.base import JsonObject
+from agentrun_api.events import Event
+from agentrun_api.journal import JournalGone
+from agentrun_api.records import Identity, Totals
+from agentrun_api.status import MAX_ANSWER_BYTES, clip
+from agentrun_journal import reading
+from agentrun_journal.accounting import usage_by_model
+from agentrun_journal.appending import Run
+from agentrun_journal.head import Head
+from agentrun_journal.ledger import Ledger
+from agentrun_journal.redaction import Redactor
+from agentrun_journal.schema import HOUR, events, heads, hidden, ledgers, micros, runs, usage
+
+_LOAD_RUNS: Final = (
+    select(runs.c["uid", "queue", "id", "namespace", "created"], heads.c["seq", "hiding", "head"])
+    .join(heads, heads.c.run == runs.c.id)
+    .where(runs.c.uid.in_(bindparam("uids", expanding=True)))
+)
+_LOAD_LEDGERS: Final = select(ledgers).where(ledgers.c.queue.in_(bindparam("queues", expanding=True)))
+_LAST_ID: Final = select(func.max(runs.c.id))
+
+
+class Transaction:
+    def __init__(self, connection: Connection, uids: Collection[str], now: datetime) -> None:
+        self.connection, self.now = connection, now
+        self._ledgers: dict[str, Ledger] = {}
+        self._stored_ledgers: dict[str, str] = {}
+        self._opened: dict[int, JsonObject] = {}
+        self._last_id: int | None = None
+        rows = connection.execute(_LOAD_RUNS, {"uids": list(uids)}).all() if uids else []
+        self._load_ledgers({row[1] for row in rows})
+        self._runs = {
+            uid: Run(run, namespace, created, seq, hiding, Head.load(head), self._ledgers[queue], now)
+            for uid, queue, run, namespace, created, seq, hiding, head in rows
+        }
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._runs
+
+    def run(self, uid: str) -> Run:
+        if uid not in self._runs:
+            raise JournalGone("The journal has no such run.")
+        return self._runs[uid]
+
+    def ledger(self, queue: str) -> Ledger:
+        self._load_ledgers({queue})
+        return self._ledgers[queue]
+
+    def open(self, identity: Identity) -> Run:
+        self._last_id = (self._last_id or self.connection.scalar(_LAST_ID) or 0) + 1
+        ledger = self.ledger(identity.queue)
+        run = Run(self._last_id, identity.namespace, micros(self.now), 0, False, Head(), ledger, self.now)
+        self._runs[identity.uid] = run
+        self._opened[run.id] = (
+            dict.fromkeys(runs.c.keys())
+            | {name: getattr(identity, name) for name in Identity.model_fields}
+            | {"id": run.id, "created": run.created, "labels": to_json(identity.labels).decode()}
+            | {"digest_key": secrets.token_hex(32)}
+        )
+        return run
+
+    def store(self) -> None:
+        changed = [run for run in self._runs.values() if run.events]
+        self._insert(events, [event for run in changed for event in run.events])
+        self._insert(
+            hidden,
+            [{"run": run.id, "seq": run.seq, "texts": to_json(run.hide).decode()} for run in changed if run.hide],
+        )
+        for run in changed:
+            self._show_notice(run)
+        new, old = [run for run in changed if run.id in self._opened], [r for r in changed if r.id not in self._opened]
+        self._insert(runs, [self._opened[run.id] | run.columns for run in new])
+        self._insert(heads, [self._head(run) for run in new])
+        self._update(runs, [{"id": run.id} | run.columns for run in old if run.columns])
+        self._update(heads, [self._head(run) for run in old])
+        self._store_ledgers()
+        self._store_usage({run.id: run for run in changed if "ended" in run.columns})
+
+    def _load_ledgers(self, queues: set[str]) -> None:
+        if wanted := list(queues - self._ledgers.keys()):
+            stored = {row.queue: row.ledger for row in self.connection.execute(_LOAD_LEDGERS, {"queues": wanted})}
+            self._stored_ledgers |= stored
+            self._ledgers |= {queue: Ledger.load(stored[queue]) if queue in stored else Ledger() for queue in wanted}
+
+    def _store_ledgers(self) -> None:
+        stored = self._stored_ledgers
+        rows = [{"queue": queue, "ledger": ledger.dump()} for queue, ledger in self._ledgers.items()]
+        self._insert(ledgers, [row for row in rows if row["queue"] not in stored])
+        self._update(ledgers, [row for row in rows if stored.get(row["queue"], row["ledger"]) != row["ledger"]])
+
+    def _head(self, run: Run) -> JsonObject:
+        updated = micros(self.now)
+        return {"run": run.id, "seq": run.seq, "updated": updated, "hiding": run.hiding, "head": run.head.dump()}
+
+    def _show_notice(self, run: Run) -> None:
+        notice = run.notice
+        if notice is None and run.hide and run.head.progress.asked:
+            notice = reading.last_asked(self.connection, run.id)
+        if notice:
+            redactor = reading.redactor(self.connection, run.id) if run.hiding else None
+            run.columns["notice"] = _excerpt(notice, redactor).model_dump_json(exclude_none=True, exclude={"hide"})
+
+    def _store_usage(self, ended: dict[int, Run]) -> None:
+        if not ended:
+            return
+        hour = micros(self.now) // HOUR * HOUR
+        sums: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
+        owners = select(runs.c["id", "namespace_uid", "namespace", "queue", "reason"]).where(runs.c.id.in_(ended))
+        for run, namespace_uid, namespace, queue, reason in self.connection.execute(owners):
+            for model, totals in usage_by_model(ended[run].head).items():
+                sums[namespace_uid, hour, namespace, queue, model.replace("\0", ""), reason].add(totals)
+        earlier = select(usage).where(usage.c.hour == hour, usage.c.namespace_uid.in_({key[0] for key in sums}))
+        stored: dict[tuple[Any, ...], Row[Any]] = {row[:-1]: row for row in self.connection.execute(earlier)}
+        for key in sums.keys() & stored.keys():
+            sums[key].add(reading.totals_from(stored[key].totals))
+        rows = {key: dict(zip(usage.c.keys(), (*key, to_json(sums[key]).decode()), strict=True)) for key in sums}
+        self._insert(usage, [row for key, row in rows.items() if key not in stored])
+        self._update(usage, [row for key, row in rows.items() if key in stored])
+
+    def _insert(self, table: Table, rows: Sequence[JsonObject]) -> None:
+        if rows:
+            self.connection.execute(table.insert(), rows)
+
+    def _update(self, table: Table, rows: Sequence[JsonObject]) -> None:
+        """Each row has its primary key, and the columns to set."""
+        if not rows:
+            return
+        keys = table.primary_key.columns.keys()
+        statement = table.update().where(*(table.c[key] == bindparam(f"_{key}") for key in keys))
+        shapes = defaultdict(list)
+        for row in rows:
+            shapes[tuple(row)].append({f"_{name}" if name in keys else name: value for name, value in row.items()})
+        for alike in shapes.values():
+            self.connection.execute(statement, alike)
+
+
+def _excerpt(notice: Event, redactor: Redactor | None) -> Event:
+    """Redacted first, then cut, and still long enough for status to see that it must cut."""
+    texts = {key: text for key, text in (notice.content or {}).items() if key in ("message", "answer", "arguments")}
+    shown = redactor.content(texts) if redactor else texts
+    return notice.model_copy(update={"content": {key: clip(text, MAX_ANSWER_BYTES + 4) for key, text in shown.items()}})
