@@ -123,6 +123,14 @@ def test_sqlite_never_has_two_pods_and_postgresql_always_has_one(default, full):
         assert environment(container)["AGENTRUN_DATABASE_URL"] == {"secretKeyRef": {"name": "database", "key": "uri"}}
 
 
+def test_maintenance_stops_every_replica_first_and_leaves_one_pod_with_the_database():
+    objects = render(EVERYTHING | {"maintenance": True})
+    spec, (container,) = objects["Deployment/agentrun"]["spec"], pod(objects)["spec"]["containers"]
+    assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
+    assert "ports" not in container
+    assert "AGENTRUN_DATABASE_URL" in environment(container)
+
+
 def test_queues_keep_their_numbers_and_a_change_rolls_the_pods(default, full):
     assert queues(default) == {"default": {"namespaceSelector": {}}}
     assert queues(full) == queues(default) | {"team-a": TEAM}

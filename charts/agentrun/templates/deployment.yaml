@@ -55,9 +55,9 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "agentrun.metadata" (list . "agentrun") }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ .Values.maintenance | ternary 1 .Values.replicas }}
   revisionHistoryLimit: 3
-  {{- if $postgres }}
+  {{- if and $postgres (not .Values.maintenance) }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- else }}
   strategy: {type: Recreate}
@@ -68,7 +68,7 @@ spec:
     metadata:
       labels: {{- merge (include "agentrun.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        kubectl.kubernetes.io/default-container: operator
+        kubectl.kubernetes.io/default-container: {{ .Values.maintenance | ternary "journal" "operator" }}
         checksum/queues: {{ include "agentrun.queues" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -82,6 +82,7 @@ spec:
           labelSelector:
             matchLabels: {{- include "agentrun.selector" . | nindent 14 }}
       containers:
+        {{- if not .Values.maintenance }}
         - name: operator
           command: [agentrun-operator]
           {{- include "agentrun.container" . | nindent 10 }}
@@ -111,11 +112,16 @@ spec:
           volumeMounts:
             {{- include "agentrun.sharedMounts" . | nindent 12 }}
             - {name: queues, mountPath: /etc/agentrun, readOnly: true}
+        {{- end }}
         - name: journal
-          command: [agentrun-journal]
           {{- include "agentrun.container" . | nindent 10 }}
+          {{- if .Values.maintenance }}
+          command: [python, -c, "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()"]
+          {{- else }}
+          command: [agentrun-journal]
           {{- include "agentrun.probes" (list "https" "HTTPS") | nindent 10 }}
           ports: [{name: https, containerPort: 8443}]
+          {{- end }}
           resources: {{- toYaml .Values.journal.resources | nindent 12 }}
           env:
             {{- include "agentrun.sharedEnv" . | nindent 12 }}

@@ -34,6 +34,9 @@ kind: Role
 rules:
   # The keys of listed models, and the URLs for notices.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # The journal's certificate, which it makes and renews itself. RBAC cannot hold a create to one name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [agentrun-journal-tls], verbs: [update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [agentrun-operator], verbs: [get, update]}
 ---
