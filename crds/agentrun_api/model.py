@@ -1,5 +1,6 @@
 """The model that a run asks, its price, and the network on the way to it."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Final
 
@@ -13,17 +14,30 @@ ESCAPING_PARAMETERS: Final = frozenset(
     "n best_of n_cmpl num_return_sequences use_beam_search "
     # Each server's word for the output cap.
     "max_tokens max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict "
+    # A proxy's way to leave the cap out.
+    "additional_drop_params "
     # Another model, address or retry layer, behind a proxy or a router.
-    "models route fallbacks context_window_fallbacks num_retries max_retries api_base base_url api_key user_config "
+    "models route preset model_list deployment deployment_id custom_llm_provider api_base base_url api_key "
+    "fallbacks default_fallbacks context_window_fallbacks context_window_fallback_dict content_policy_fallbacks "
+    "num_retries max_retries retry_policy router_settings_override user_config "
     # Settings nested where the names above could hide.
-    "extra_body options sampling_params "
-    # Prompt or charges that the request's size does not bound.
-    "chat_template web_search_options plugins".split()
+    "extra_body options sampling_params generation_config inference_config litellm_params "
+    # A prompt that the request's size does not bound.
+    "chat_template prompt_id session_params cached_content "
+    # Work or prices that the model's pricing does not cover.
+    "web_search_options search_parameters data_sources mcp_servers plugins prediction service_tier".split()
 )
 """Request parameters that could spend more than was reserved."""
 
 OWN_PARAMETERS: Final = frozenset({"model", "messages", "tools", "functions", "stream", "stream_options"})
 """Request parameters that the runner sets itself."""
+
+
+def spelt_like(given: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Those of `given` that a server may take for one of `names`. Go servers ignore case; others take camelCase."""
+    wanted = {name.replace("_", "") for name in names}
+    return sorted(name for name in given if name.casefold().replace("_", "") in wanted)
+
 
 ModelName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=253)]
 
@@ -65,6 +79,6 @@ class Model(Endpoint):
     @field_validator("parameters")
     @classmethod
     def _stay_within_budgets(cls, parameters: JsonObject) -> JsonObject:
-        if names := sorted(parameters.keys() & (ESCAPING_PARAMETERS | OWN_PARAMETERS)):
+        if names := spelt_like(parameters, ESCAPING_PARAMETERS | OWN_PARAMETERS):
             raise ValueError(f"must not set {', '.join(names)}, which the runner controls to keep its budgets")
         return parameters

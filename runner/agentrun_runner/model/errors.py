@@ -19,6 +19,7 @@ _OVERFLOW: Final = "|".join(
         r"context (length|size|window)( has been| is| was)? exceeded",  # llama.cpp, as a 500
         r"(prompt|input) (is )?too long",  # Anthropic, Bedrock, Ollama
         r"input (token count|length)[^.]{0,40}exceeds the maximum",  # Gemini, SGLang
+        r"input tokens exceed the configured limit|maximum context limit",  # OpenAI, Azure
         r"reduce the length of the messages",  # Groq, Cerebras
         r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # TGI, Together
         r"exceeded model token limit",  # Moonshot

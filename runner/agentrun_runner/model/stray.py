@@ -19,13 +19,14 @@ _MARKUP: Final = re.compile(
         )
     )
 )
+_OPENING: Final = re.compile(r'\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)":\s*["{]')
 _CODE: Final = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _FENCED: Final = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 _PYTHONIC: Final = re.compile(r"\[?([\w-]+)\((\w+=.*)?\)\]?", re.DOTALL)
 
 
 def has_stray_call(text: str, offered: Callable[[str], bool]) -> bool:
-    """Markup counts unless prose quotes it as code. Bare JSON or Python counts if it is all, and names a tool."""
+    """Markup counts, and so does JSON or Python that calls an offered tool, unless prose quotes it as code."""
     text = text.strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1].strip()
@@ -33,7 +34,8 @@ def has_stray_call(text: str, offered: Callable[[str], bool]) -> bool:
         return offered(pythonic[1])
     value = load(text) if text.startswith(("{", "[")) else None
     if value is None:
-        return _MARKUP.search(_CODE.sub("", text)) is not None
+        prose = _CODE.sub("", text)
+        return _MARKUP.search(prose) is not None or any(map(offered, set(_OPENING.findall(prose)[:16])))
     listed = as_list(value) or as_list(as_object(value).get("tool_calls")) or [value]
     call = as_object(as_object(listed[0]).get("function")) or as_object(listed[0])
     has_arguments = "arguments" in call or "parameters" in call

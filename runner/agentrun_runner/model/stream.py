@@ -15,6 +15,12 @@ class _Call:
     name: str = ""
     pieces: list[Any] = field(default_factory=list)
 
+    def is_whole(self) -> bool:
+        last = self.pieces[-1] if self.pieces else ""
+        if not isinstance(last, str):
+            return True
+        return last.endswith("}") and load("".join(map(as_text, self.pieces))) is not None
+
     def whole(self) -> JsonObject:
         texts = [piece for piece in self.pieces if isinstance(piece, str)]
         # A mixture of text and objects stays a list, which is no valid arguments.
@@ -51,9 +57,9 @@ class _Message:
         index = piece["index"] if isinstance(piece.get("index"), int) else None
         function, identity = as_object(piece.get("function")), as_text(piece.get("id"))
         name, call = as_text(function.get("name")), self.latest.get(index)
-        # Some servers put every call at index 0. A new id starts a new call; with no ids, a name after arguments does.
+        # Some servers put every call at index 0. A new id starts a new call; with no ids, a name after a whole call.
         known = call and call.fields.get("id")
-        if not call or (identity and known and identity != known) or (name and call.pieces and not (identity or known)):
+        if not call or (identity not in ("", known) if known else name and call.is_whole()):
             call = self.latest[index] = _Call()
             self.calls.append(call)
         call.fields |= {key: value for key, value in piece.items() if value and key not in ("index", "function")}

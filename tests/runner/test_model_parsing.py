@@ -1,0 +1,237 @@
+"""From an answer's bytes to a Reply or a Failure."""
+
+import json
+from dataclasses import asdict
+
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from agentrun_api.model import Model
+from agentrun_runner.model.answers import Failure, Trouble
+from agentrun_runner.model.errors import rejects_max_tokens, retry_after
+from agentrun_runner.model.reply import read_chat, read_embeddings, read_usage
+from agentrun_runner.model.values import read_arguments
+from edges import events, piece
+
+
+def read(body, status=200):
+    return read_chat(status, (body if isinstance(body, str) else json.dumps(body)).encode(), 100, "lookup".__eq__)
+
+
+def answer(finish="stop", **message):
+    return {"choices": [{"message": message, "finish_reason": finish}]}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"a": NaN}', "not finite"),
+        ('{"a": 1e999}', "not finite"),
+        ('{"a": 1e-999}', "more digits"),
+        ('{"a": 1e99999999999999999999}', "not finite"),
+        ('{"a": 12345678901234567.89}', "more digits"),
+        ('{"a": [{"b": 1, "b": 2}]}', "twice"),
+        ('{"\\ud83d": 1}', "surrogate"),
+        ("[1]", "must be a JSON object"),
+        ('{"a":' * 65 + "1" + "}" * 65, "nested"),
+        pytest.param(json.dumps({"a": "x" * 2**20}), "larger", id="outsize"),
+    ],
+)
+@pytest.mark.parametrize("as_text", [True, False])
+def test_arguments_that_would_not_arrive_as_written_are_a_problem(text, words, as_text):
+    body = json.dumps(answer(tool_calls=[{"function": {"name": "lookup", "arguments": "@"}}]))
+    (made,) = read(body.replace('"@"', json.dumps(text) if as_text else text)).calls
+    assert made.arguments == {} and words in made.problem
+
+
+def test_numbers_keep_their_values():
+    text = '{"id": 123456789012345678901234567890, "a": 0.10, "b": 0.10000000000000001, "c": 1E3}'
+    assert read_arguments(text) == ({"id": 123456789012345678901234567890, "a": 0.1, "b": 0.1, "c": 1000}, None)
+
+
+@pytest.mark.parametrize(
+    ("counts", "usage"),
+    [
+        ({}, (10, 5)),
+        ({"total_tokens": 115}, (10, 105)),
+        ({"total_tokens": 15, "completion_tokens_details": {"reasoning_tokens": 4}}, (10, 5)),
+        ({"completion_tokens_details": {"reasoning_tokens": 100}}, (10, 105)),
+        ({"prompt_tokens": 0}, None),
+        ({"prompt_tokens": True}, None),
+        ({"prompt_tokens": "10"}, None),
+        ({"prompt_tokens": 10**12}, None),
+        ({"completion_tokens": -1}, None),
+        ({"completion_tokens": 0}, None),
+        ({"completion_tokens": None}, None),
+    ],
+)
+def test_usage_counts_reasoning_once_and_is_none_if_absurd(counts, usage):
+    assert read_usage({"prompt_tokens": 10, "completion_tokens": 5} | counts, produced=True) == usage
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "This model's maximum context length is 4097 tokens. However, you requested 4268 tokens",
+        "The input (61709 tokens) is longer than the model's context length (40960 tokens).",
+        "Input length (160062 tokens) exceeds the maximum allowed length (59862 tokens).",
+        "the request exceeds the available context size, try increasing it",
+        "the prompt is longer than the context length currently available to the model",
+        "input length and `max_tokens` exceed context limit: 199759 + 8192 > 200000",
+        "The input token count (2845475) exceeds the maximum number of tokens allowed (1048576).",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "litellm.ContextWindowExceededError: litellm.BadRequestError",
+        "prompt is too long: 210000 tokens > 200000 maximum",
+    ],
+)
+def test_each_servers_words_for_an_overflow_in_each_shape(words):
+    shapes = [
+        {"error": {"message": words}},
+        {"error": words},
+        {"object": "error", "message": words},
+        [{"error": {"message": words}}],
+        {"error": {"message": "Provider returned error", "metadata": {"raw": words}}},
+        events({"error": {"message": words}}),
+    ]
+    for failure in [read(body, status) for body in shapes for status in (200, 400, 500)] + [read(words, 413)]:
+        assert failure.trouble is Trouble.OVERFLOW and words in failure.message
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "trouble", "spent"),
+    [
+        (429, "tokens per minute: reduce the length of the messages", Trouble.BUSY, False),
+        (503, {"error": {"message": "Loading model"}}, Trouble.DOWN, False),
+        (408, "", Trouble.FATAL, False),
+        (422, {"detail": [{"loc": ["body", "x"]}]}, Trouble.FATAL, False),
+        (200, {"error": {"type": "authentication_error"}}, Trouble.FATAL, False),
+        (200, {"error": {"type": "rate_limit_error"}}, Trouble.BUSY, False),
+        (200, {"error": "it broke"}, Trouble.BUSY, True),
+        (200, {"choices": [{"error": {"code": 502}, "message": {"content": "Half"}}]}, Trouble.DOWN, True),
+        (200, {"choices": []}, Trouble.BUSY, True),
+        (200, "<html>", Trouble.BUSY, True),
+        (200, answer("abort", content="Half"), Trouble.BUSY, True),
+        (200, answer("content_filter", content="Half"), Trouble.FATAL, True),
+        (200, answer(refusal="No."), Trouble.FATAL, True),
+        (200, events(piece({"content": "Half"}), {"error": {"code": 429}}, "[DONE]"), Trouble.BUSY, True),
+        (200, events(piece({"content": "Half"}), '{"choi', "[DONE]"), Trouble.BUSY, True),
+        (200, 'error: {"code": 400, "message": "bad"}\n\n', Trouble.FATAL, False),
+    ],
+)
+def test_failures_are_sorted_by_what_to_do_next(status, body, trouble, spent):
+    failure = read(body, status)
+    assert (failure.trouble, failure.spent) == (trouble, spent)
+
+
+def test_only_a_refusal_of_the_word_max_tokens_changes_it():
+    assert rejects_max_tokens(read({"error": {"message": "Unrecognized request argument: max_tokens"}}, 400))
+    assert not rejects_max_tokens(read({"error": {"message": "max_tokens is too large: 9000"}}, 400))
+
+
+def test_a_long_message_is_cut_between_words():
+    assert read("x " * 495 + "sk-0123456789abcdef", 401).message == "x " * 495 + "[cut]"
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "2"}, 2),
+        ({"Retry-After": "2", "Retry-After-Ms": "1500"}, 1.5),
+        ({"Retry-After": "Thu, 01 Jan 1970 00:01:00 GMT"}, 50),
+        ({"Retry-After": "-1"}, 0),
+        ({"Retry-After": "nan"}, None),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert retry_after(headers, now=10) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "stray"),
+    [
+        ('Let me see.\n<tool_call>\n{"name": "look', True),
+        ('<tool_response>\n{"name": "lookup", "arguments": {"key": "k1"}}\n</tool_response>', True),
+        ('I will look: {"name": "lookup", "parameters": {}}', True),
+        ("<function=lookup>\n<parameter=key>a</parameter>", True),
+        ('[TOOL_CALLS]lookup[ARGS]{"key": "a"}', True),
+        ("<|python_tag|>lookup.call()", True),
+        ("<|channel|>commentary to=functions.lookup", True),
+        ('```json\n{"name": "lookup", "arguments": {}}\n```', True),
+        ('[{"type": "function", "function": {"name": "lookup", "arguments": "{}"}}]', True),
+        ('[lookup(key="a")]', True),
+        ('Hermes writes `<tool_call>{"name": "x"}</tool_call>`.', False),
+        ("The <tool_call> tag opens a call.", False),
+        ('{"name": "resnet", "parameters": 25000000}', False),
+        ('{"name": "lookup", "calls": 3}', False),
+        ("print()", False),
+        ("[]", False),
+    ],
+)
+def test_a_stray_call_is_told_from_an_answer(text, stray):
+    assert read(answer(content=text)).stray_call is stray
+
+
+def test_content_may_be_parts_and_reasoning_is_no_part_of_the_text():
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yes."}]
+    assert read(answer(content=parts)).text == read(answer(content="<think>Hm.</think>\nYes.")).text == "Yes."
+
+
+def test_a_stream_may_interleave_calls_split_a_character_and_hold_comments():
+    def part(index, **function):
+        return piece({"tool_calls": [{"index": index, "function": function}]})
+
+    chunks = [piece({"content": "\ud83d", "reasoning": "H"}), piece({"content": "\ude00", "reasoning": "m"})]
+    chunks += [part(0, name="a", arguments='{"n":'), part(1, name="b"), part(0, name="a", arguments="1}")]
+    reply = read("\ufeff: ping\r\n\r\n" + events(*chunks, piece({}, "stop")).replace("\n", "\r\n"))
+    assert (reply.text, reply.extra) == ("\U0001f600", {"reasoning": "Hm"})
+    assert [(made.name, made.arguments) for made in reply.calls] == [("a", {"n": 1}), ("b", {})]
+
+
+def test_whole_calls_without_ids_stay_apart_at_one_index():
+    chunks = [piece({"tool_calls": [{"function": {"name": "a", "arguments": each}}]}) for each in ("{}", {"n": 1}, "")]
+    assert [made.arguments for made in read(events(*chunks, "[DONE]")).calls] == [{}, {"n": 1}, {}]
+
+
+def test_embeddings_have_usage_without_output():
+    body = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 3}}
+    reply = read_embeddings(200, orjson.dumps(body))
+    assert (reply.body, reply.usage) == (body, (3, 0))
+    assert read_embeddings(200, b"{}").trouble is Trouble.BUSY
+
+
+KEYS = (
+    "content tool_calls function function_call name arguments id index reasoning type text code message error".split()
+)
+JUNK = st.recursive(
+    st.sampled_from([None, True, 0, -1, 2**70, 0.5, float("nan"), "", "x", "{}", "\ud83d", "text"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),
+    max_leaves=8,
+)
+CALL = st.fixed_dictionaries(
+    {"id": JUNK, "index": JUNK, "function": st.fixed_dictionaries({"name": JUNK, "arguments": JUNK}) | JUNK}
+)
+MESSAGE = st.fixed_dictionaries({"content": JUNK, "reasoning": JUNK, "tool_calls": st.lists(CALL, max_size=2) | JUNK})
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(MESSAGE, JUNK)
+def test_no_answer_raises_and_every_outcome_encodes(message, junk):
+    whole = answer(junk, **message) | {"usage": junk}
+    stream = events(piece(message), piece(junk), piece(message, junk), "[DONE]")
+    for outcome in (read(whole), read(stream), read(junk if junk != "\ud83d" else ""), read({"error": junk}, 500)):
+        parts = outcome.message if isinstance(outcome, Failure) else asdict(outcome)
+        json.dumps(parts, ensure_ascii=False, allow_nan=False).encode()
+        assert isinstance(outcome, Failure) or orjson.dumps(outcome.body)
+
+
+@pytest.mark.parametrize(
+    "name", ["n", "Model", "MAX_TOKENS", "maxOutputTokens", "max_to\u212aens", "additional_drop_params"]
+)
+def test_a_parameter_that_escapes_a_budget_is_refused_in_any_spelling(name):
+    assert Model(name="m", parameters={"temperature": 0, "chat_template_kwargs": {}})
+    with pytest.raises(ValidationError, match="must not set"):
+        Model(name="m", parameters={name: 2})

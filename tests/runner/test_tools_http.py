@@ -1,0 +1,211 @@
+"""HTTP tools, and the rules of every outgoing request."""
+
+import asyncio
+import gzip
+import socket
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+import pytest
+from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentrun_api.model import Network
+from agentrun_api.plan import PlannedModel
+from agentrun_api.tools import Http
+from agentrun_runner import http
+from agentrun_runner.model.answers import Trouble
+from agentrun_runner.model.client import ModelClient
+from agentrun_runner.tools.base import ToolUnavailable
+from agentrun_runner.tools.endpoint import Template, Unsendable
+from edges import allocating_under, opened, shown
+from lab import DROP, HANG, Raw, call, say
+
+
+async def once(lab, **spec):
+    async with opened(*lab.tools, secrets=lab.secrets, **spec) as tools:
+        return await tools["t"].call({}, "key")
+
+
+def fill(url, method="GET", **arguments):
+    address, body = Template(Http(method=method, url=url)).fill(arguments)
+    return str(address), body
+
+
+def test_arguments_fill_the_path_and_then_the_query_or_the_body():
+    rest = {"q": "a&b=c d", "tags": [1, "é"], "on": True, "none": None, "where": {"n": 2**70}}
+    assert fill("http://h/é/{id}.json?v=1", id="a/b?#%", **rest) == (
+        "http://h/%C3%A9/a%2Fb%3F%23%25.json?v=1&q=a%26b%3Dc%20d&tags=1&tags=%C3%A9&on=true"
+        f"&where=%7B%22n%22%3A{2**70}%7D",
+        None,
+    )
+    assert fill("http://h/{id}", "PUT", id=7.0, n=2**70) == ("http://h/7", b'{"n":%d}' % 2**70)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"id": value} for value in ("", ".", "..", "x/../y", "..\\x", "..;", None, ["a"], "x" * 20000)]
+    + [{}, {"id": 1, "tenant": "b"}, {"id": 1, "Tenant[]": "b"}],
+)
+def test_arguments_that_could_choose_the_address_are_refused(arguments):
+    with pytest.raises(Unsendable):
+        fill("http://h/{id}/x?tenant=a", **arguments)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.text("a/\\?#%2eF@: é\r\n{}", min_size=1), st.text())
+def test_a_value_arrives_as_it_was_in_exactly_its_own_place(segment, query):
+    url, _ = Template(Http(method="GET", url="http://h/a/{id}/b")).fill({"id": segment, "q": query})
+    assert (url.host, url.parts, dict(url.query)) == ("h", ("/", "a", segment, "b"), {"q": query})
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
+async def test_a_dropped_request_is_not_sent_again(lab, method):
+    lab.tool("t", lambda number: DROP if number == 2 else "fine", method=method)
+    async with opened(*lab.tools) as tools:
+        first, second = [await tools["t"].call({}, "key") for _ in range(2)]
+    assert (first.ok, second.ok, second.in_doubt, lab.received()) == (True, False, True, {"t": 2})
+
+
+@pytest.mark.parametrize(("effect", "connections"), [("Write", 3), ("ReadOnly", 1)])
+async def test_a_write_never_takes_a_connection_that_may_be_stale(effect, connections):
+    seen = []
+
+    async def serve(reader, writer):
+        seen.append(writer)
+        while line := await reader.readline():
+            if line == b"\r\n":
+                writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        address = {"method": "GET", "url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        async with opened({"name": "t", "effect": effect, "http": address}) as tools:
+            assert [(await tools["t"].call({}, "key")).text for _ in range(3)] == ["HTTP 204"] * 3
+    assert len(seen) == connections
+
+
+@pytest.mark.parametrize(
+    ("answer", "in_doubt"),
+    [(Raw(500), False), (Raw(502), True), (Raw(504), True), (HANG, True)]
+    + [(Raw(status, "", {"Location": "/elsewhere"}), status == 303) for status in (302, 303, 307)],
+)
+async def test_a_failure_is_one_request_and_says_whether_it_may_have_worked(lab, answer, in_doubt):
+    lab.tool("t", answer, timeoutSeconds=1 if answer is HANG else 30)
+    result = await once(lab)
+    assert (result.ok, result.in_doubt, result.timed_out, lab.received()) == (False, in_doubt, answer is HANG, {"t": 1})
+
+
+async def test_a_refused_connection_leaves_no_doubt_and_costs_nothing():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        async with opened({"name": "t", "http": {"url": url}}) as tools:
+            result = await tools["t"].call({}, "key")
+        async with ModelClient(PlannedModel(name="m", base_url=url), None) as client:
+            failure = await client.send(b'"messages":[]', 1)
+    assert (result.ok, result.in_doubt, failure.trouble, failure.spent) == (False, False, Trouble.DOWN, False)
+
+
+async def test_the_models_path_goes_before_the_query_of_its_base_url(lab):
+    lab.answers["azure"] = {"data": []}
+    async with ModelClient(PlannedModel(name="m", base_url=f"{lab.url}/azure/?api-version=1"), "key\n") as client:
+        await client.embed(b'"input":"a"')
+    ((_, path, body, headers),) = lab.receptions
+    assert (path, body) == ("/azure/embeddings?api-version=1", {"model": "m", "input": "a"})
+    assert headers["Authorization"] == "Bearer key"
+
+
+async def test_a_secret_header_is_sent_clean_or_not_at_all(lab):
+    lab.tool("t", headers=[{"name": "X-Key", "prefix": "Token ", "secretKeyRef": lab.secret("\ufeffabc\r\n")}])
+    await once(lab)
+    assert lab.receptions[0].headers["x-key"] == "Token abc"
+    lab.secret("abc\nX-Other: 1")
+    with pytest.raises(ToolUnavailable, match="X-Key holds a line break"):
+        await once(lab)
+
+
+@pytest.mark.parametrize("charset", ["utf-8-sig", "latin-1", "utf-16"])
+async def test_a_result_is_read_in_its_charset(lab, charset):
+    lab.tool("t", Raw(200, "café".encode(charset), {"Content-Type": f"text/plain; charset={charset}"}))
+    assert (await once(lab)).text == "café"
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+async def test_a_50_mb_result_is_cut_in_bounded_memory(lab, compressed):
+    async def megabytes():
+        for _ in range(50):
+            yield b"x" * 10**6
+
+    bomb = Raw(200, gzip.compress(b"x" * 50_000_000, 1), {"Content-Encoding": "gzip"}) if compressed else None
+    lab.tool("t", bomb or (lambda _: web.Response(body=megabytes())))
+    lab.model(call("t"), say("Done."))
+    with allocating_under(15):
+        (await lab.run()).ended("Finished")
+    (result,) = shown(lab)
+    assert result.startswith("x" * 32000) and "cut" in result and len(result) < 33000
+
+
+async def test_cookies_and_proxy_variables_are_ignored(lab, monkeypatch):
+    monkeypatch.setenv("http_proxy", lab.url)
+    lab.answers["t"] = Raw(200, "", {"Set-Cookie": "a=b"})
+    async with http.open_session(None) as session:
+        for _ in range(2):
+            await session.get(lab.url.replace("127.0.0.1", "localhost") + "/t")
+    assert [(each.path, each.headers.get("Cookie")) for each in lab.receptions] == [("/t", None)] * 2
+
+
+async def test_a_request_goes_through_the_proxy_unless_its_host_is_exempt(lab):
+    lab.answers["t"] = "fine"
+    lab.tools.append({"name": "t", "http": {"url": "http://tools.invalid/t"}})
+    assert (await once(lab, network={"proxyURL": lab.url})).text == "fine"
+    assert lab.receptions[0].headers["Host"] == "tools.invalid"
+    network = Network(proxy_url="http://proxy", no_proxy=("*.svc",))
+    hosts = ("a.b.svc.cluster.local", "localhost", "127.0.0.1", "api.example.com")
+    assert [http.proxy_for(network, host) for host in hosts] == [None, None, None, "http://proxy"]
+
+
+@pytest.mark.parametrize("address", ["169.254.0.7", "fe80::1", "::ffff:169.254.0.7"])
+async def test_a_name_that_resolves_to_a_link_local_address_is_refused(monkeypatch, address):
+    """Only the check runs: nothing is looked up, and nothing connects."""
+
+    async def resolve(_, host, *rest):
+        return [{"host": "10.0.0.1"}, {"host": address if host == "bad" else "10.0.0.2"}]
+
+    monkeypatch.setattr(aiohttp.ThreadedResolver, "resolve", resolve)
+    assert len(await http._Resolver().resolve("good")) == 2
+    with pytest.raises(http.NotSent, match="link-local"):
+        await http._Resolver().resolve("bad")
+
+
+def self_signed():
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode(), private.decode()
+
+
+async def test_a_private_ca_is_trusted_only_when_it_is_given(lab, tmp_path):
+    certificate, key = self_signed()
+    (tmp_path / "server.pem").write_text(certificate + key)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "server.pem")
+    server = web.ServerRunner(web.Server(lab.handle))
+    await server.setup()
+    await web.TCPSite(server, "127.0.0.1", 0, ssl_context=context).start()
+    lab.url = f"https://localhost:{server.addresses[0][1]}"
+    lab.tool("t")
+    untrusted, unusable = await once(lab), await once(lab, network={"caBundle": "not a certificate"})
+    trusted = await once(lab, network={"caBundle": "\ufeff# Société\n" + certificate.replace("\n", "\r\n")})
+    await server.cleanup()
+    assert "certificate verify failed" in untrusted.text and "caBundle" in unusable.text
+    assert (untrusted.in_doubt, unusable.in_doubt, trusted.ok, lab.received()) == (False, False, True, {"t": 1})
