@@ -182,5 +182,5 @@ def _too_large(size: int, limit: int) -> Entry:
     return ending(
         Stop(reason=Reason.JOURNAL_LIMIT, limit=str(limit), observed=str(size)),
         f"The run's journal holds {size} bytes, and the limit is {limit}. Lower maxResultBytes on its tools, "
-        "or ask the administrator to raise journal.maxRunBytes.",
+        "or ask the administrator to raise journal.maxRunMegabytes.",
     )

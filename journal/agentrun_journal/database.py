@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url
 
@@ -18,6 +18,8 @@ from agentrun_journal.schema import REVISION
 
 LOCK_SECONDS: Final = 20
 READERS: Final = 4
+MOVED: Final = "moved"
+"""The revision of a database whose journal has moved to another."""
 
 _WRITE_LOCK: Final = int.from_bytes(b"agentrun")
 _SQLITE_PRAGMAS: Final = ("synchronous=FULL", "secure_delete=ON", "wal_autocheckpoint=4000", "temp_store=MEMORY")
@@ -51,6 +53,22 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def revision(self) -> str | None:
+        with self.reading() as connection:
+            return _revision(connection)
+
+    def size_bytes(self) -> int:
+        pages = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
+        with self.reading() as connection:
+            query = pages if self.file else "SELECT pg_database_size(current_database())"
+            return int(connection.exec_driver_sql(query).scalar_one())
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A transaction that sees one snapshot, and holds up no writer."""
@@ -71,9 +89,10 @@ class Database:
         if self.file:
             with self._turn(), self._connection() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        with self.reading() as connection:
-            if _revision(connection) == REVISION:
-                return
+        if (revision := self.revision()) == REVISION:
+            return
+        if revision == MOVED:
+            raise UnusableDatabase("This journal has moved to PostgreSQL. Set the chart's journal.postgres.")
         from alembic import command, config, util  # slow to import, and seldom needed
 
         settings = config.Config()

@@ -98,15 +98,14 @@ def event_page(connection: Connection, uid: str, namespace_uid: str | None, afte
 
 def pending(connection: Connection, uid: str, namespace_uid: str | None) -> PendingCall | None:
     row = _run(connection, uid, namespace_uid)
-    event = last_asked(connection, row.id) if Head.load(row.head).progress.asked else None
+    event = last(connection, row.id, "Asked") if Head.load(row.head).progress.asked else None
     if event and isinstance(event.fact, Asked):
         return PendingCall(asked=event.fact, arguments=(event.content or {}).get("arguments", ""))
     return None
 
 
 def plan(connection: Connection, uid: str) -> Plan | None:
-    row = _run(connection, uid)
-    event = None if row.ended else _last(connection, row.id, "Resolved")
+    event = last_of(connection, uid, "Resolved")
     return Plan.model_validate(event.content["plan"]) if event and event.content else None
 
 
@@ -124,8 +123,9 @@ def news(connection: Connection, run: int, pod: str, after: int, until: int) -> 
     return tuple(_event(row, None) for row in connection.execute(others, {"run": run, "after": after}))
 
 
-def last_asked(connection: Connection, run: int) -> Event | None:
-    return _last(connection, run, "Asked")
+def last_of(connection: Connection, uid: str, kind: str) -> Event | None:
+    row = _run(connection, uid)
+    return None if row.ended else last(connection, row.id, kind)
 
 
 def redactor(connection: Connection, run: int) -> Redactor:
@@ -194,7 +194,7 @@ def _page(connection: Connection, run: AnyRow, after: int, content: bool) -> Eve
     return EventPage(events=tuple(found), seq=run.seq, ended=run.ended is not None)
 
 
-def _last(connection: Connection, run: int, kind: str) -> Event | None:
+def last(connection: Connection, run: int, kind: str) -> Event | None:
     """Quotes within a string are escaped, so only the fact's own `type` can match."""
     query = _EVENTS.where(events.c.fact.contains(f'"type":"{kind}"')).order_by(None).order_by(events.c.seq.desc())
     row = connection.execute(query.limit(1), {"run": run, "after": 0}).first()

@@ -180,6 +180,13 @@ class Store:
         """The latest plan, unredacted, of a run that has not ended."""
         return await self._read(reading.plan, uid)
 
+    async def last(self, uid: str, kind: str) -> Event | None:
+        """The latest event of this type, unredacted, of a run that has not ended."""
+        return await self._read(reading.last_of, uid, kind)
+
+    async def size_bytes(self) -> int:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self.database.size_bytes)
+
     async def set_budget(self, queue: str, budget: Budget | None) -> None:
         def work(transaction: Transaction) -> None:
             transaction.ledger(queue).budget = budget

@@ -106,7 +106,7 @@ class Transaction:
     def _show_notice(self, run: Run) -> None:
         notice = run.notice
         if notice is None and run.hide and run.head.progress.asked:
-            notice = reading.last_asked(self.connection, run.id)
+            notice = reading.last(self.connection, run.id, "Asked")
         if notice:
             redactor = reading.redactor(self.connection, run.id) if run.hiding else None
             run.columns["notice"] = _excerpt(notice, redactor).model_dump_json(exclude_none=True, exclude={"hide"})
