@@ -76,8 +76,9 @@ class RunStatus(Record):
     limits: Limits | None = Field(None, description="The limits in force.")
     pod_name: str | None = Field(None, description="The run's latest pod.")
     restarts: int | None = Field(None, description="Pods lost, which count toward maxRestarts.")
+    journal_events: int | None = Field(None, description="How many events the journal had, when this was written.")
     observed_generation: int | None = Field(None, description="The generation of the spec that this describes.")
-    conditions: tuple[Condition, ...] | None = Field(None, description="Admitted, Complete and Succeeded.")
+    conditions: tuple[Condition, ...] | None = Field(None, description="Admitted, Complete, Succeeded and, if it ever was, Suspended.")
 
 
 def status_of(progress: Progress, limits: ResolvedLimits | None, notice: Event | None) -> RunStatus:

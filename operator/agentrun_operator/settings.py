@@ -1,0 +1,53 @@
+"""The operator's settings. Each field is read from the environment as AGENTRUN_ and its name in capitals."""
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
+
+from agentrun_api.base import JsonObject
+
+_PREFIX = "AGENTRUN_"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    namespace: str
+    database_url: str = Field(repr=False)
+    journal_url: str
+    runner_image: str
+    runner_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    runner_pull_secrets: Json[list[str]] = []
+    runner_resources: Json[JsonObject] = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}}
+    """For each resource that a container of the pod does not mention."""
+    runner_node_selector: Json[dict[str, str]] = {}
+    runner_tolerations: Json[list[JsonObject]] = []
+    gpu_tolerations: Json[list[JsonObject]] = []
+    gpu_runtime_class: str | None = None
+
+    drain_seconds: int = Field(30, ge=1)
+    """How long a pod that is taken away may finish what it has in flight."""
+    lost_node_seconds: int = Field(60, ge=1)
+    """How long a pod stays on a node that does not answer, and then how long its quota waits for it to stop."""
+    keep_pod_seconds: int = Field(600, ge=0)
+    """How long the stopped pod of an ended run stays, for its logs."""
+    watch_seconds: float = Field(60, gt=0)
+
+    queues_file: Path | None = None
+    lease: str | None = None
+    pod_name: str = Field(default_factory=socket.gethostname)
+    http_port: int = 8080
+    log_level: str = "INFO"
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Self:
+        """Raises a ValueError that names each bad variable, and quotes none."""
+        given = {name: value for name in cls.model_fields if (value := environment.get(_PREFIX + name.upper()))}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = (f"{_PREFIX}{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
+            raise ValueError("; ".join(faults)) from None

@@ -1,0 +1,124 @@
+"""A work queue that takes its tenants in turn, so that one tenant's flood does not delay another."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+_FIRST_RETRY: Final = 0.1
+_LAST_RETRY: Final = 10.0
+
+
+class WorkQueue:
+    """Calls `handle(key)` after each `add`, never twice at once for one key, and again with back-off if it fails.
+
+    No tenant has more than `per_tenant` calls under way, which leaves workers, and the API server, to the others.
+    """
+
+    def __init__(
+        self,
+        handle: Callable[[str], Awaitable[None]],
+        on_error: Callable[[str, Exception], None],
+        *,
+        workers: int,
+        per_tenant: int,
+    ) -> None:
+        self._handle, self._on_error = handle, on_error
+        self._workers, self._per_tenant = workers, per_tenant
+        self._lines: dict[str, deque[str]] = {}
+        self._turns: dict[str, None] = {}
+        """In order, the tenants that have work waiting and room to do it."""
+        self._busy: Counter[str] = Counter()
+        self._waiting: set[str] = set()
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._again: set[str] = set()
+        self._failures: Counter[str] = Counter()
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._open = False
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._running)
+
+    def is_handling(self, key: str) -> bool:
+        return key in self._running
+
+    def has_more(self, key: str) -> bool:
+        """Whether a key that is being handled has been added again."""
+        return key in self._again
+
+    def start(self) -> None:
+        self._open = True
+        self._dispatch()
+
+    async def stop(self) -> None:
+        self._open = False
+        for key in list(self._timers):
+            self.unschedule(key)
+        tasks = list(self._running.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def add(self, tenant: str, key: str, *, urgent: bool = False) -> None:
+        """An urgent key goes ahead of its own tenant's others."""
+        if key in self._running:
+            self._again.add(key)
+        elif urgent or key not in self._waiting:
+            self._waiting.add(key)
+            line = self._lines.setdefault(tenant, deque())
+            (line.appendleft if urgent else line.append)(key)
+            self._offer(tenant)
+            self._dispatch()
+
+    def schedule(self, tenant: str, key: str, at: float, *, urgent: bool = False) -> None:
+        """Add the key at this Unix time, unless it is already to be added sooner."""
+        if key not in self._timers or at < self._timers[key][0]:
+            self.unschedule(key)
+            timer = asyncio.get_running_loop().call_later(at - time.time(), self._ring, tenant, key, urgent)
+            self._timers[key] = at, timer
+
+    def unschedule(self, key: str) -> None:
+        if timer := self._timers.pop(key, None):
+            timer[1].cancel()
+
+    def _ring(self, tenant: str, key: str, urgent: bool) -> None:
+        del self._timers[key]
+        self.add(tenant, key, urgent=urgent)
+
+    def _offer(self, tenant: str) -> None:
+        if tenant in self._lines and self._busy[tenant] < self._per_tenant:
+            self._turns[tenant] = None
+
+    def _dispatch(self) -> None:
+        while self._open and self._turns and len(self._running) < self._workers:
+            tenant = next(iter(self._turns))
+            del self._turns[tenant]
+            key = self._lines[tenant].popleft()
+            if not self._lines[tenant]:
+                del self._lines[tenant]
+            if key in self._waiting:  # or else it was made urgent, and has had its turn
+                self._waiting.remove(key)
+                self._busy[tenant] += 1
+                self._running[key] = asyncio.create_task(self._work(tenant, key))
+            self._offer(tenant)
+
+    async def _work(self, tenant: str, key: str) -> None:
+        try:
+            await self._handle(key)
+        except Exception as error:
+            self._on_error(key, error)
+            self.schedule(tenant, key, time.time() + min(_FIRST_RETRY * 2 ** self._failures[key], _LAST_RETRY))
+            self._failures[key] = min(self._failures[key] + 1, 16)
+        else:
+            self._failures.pop(key, None)
+        finally:
+            del self._running[key]
+            self._busy[tenant] -= 1
+            if not self._busy[tenant]:
+                del self._busy[tenant]
+        if key in self._again:
+            self._again.remove(key)
+            self.add(tenant, key, urgent=True)
+        self._offer(tenant)
+        self._dispatch()
