@@ -11,7 +11,7 @@ image:
 imagePullSecrets: []
 # -- Operator pods. One leads, and all serve the journal. More than one needs PostgreSQL.
 replicas: 1
-# -- Stops the operator and the journal, and leaves one idle pod with their database, for a restore or a move.
+# -- Stops the operator and the journal, and leaves one idle pod with their database, for a repair.
 maintenance: false
 # -- Of the operator and the journal, which log one JSON object a line.
 logLevel: INFO

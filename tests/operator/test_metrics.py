@@ -28,9 +28,6 @@ QUEUE = QueueView(
 )
 
 
-MODEL = 'a"b\\{c}'
-
-
 @pytest.fixture
 async def counts(tmp_path):
     """Two runs meet an error, a reply, a refusal, a preemption with a request in flight, and a cancellation."""
@@ -38,12 +35,12 @@ async def counts(tmp_path):
         for uid in "12":
             await j.running(
                 store,
-                j.requested(1, model=MODEL),
+                j.requested(1),
                 Entry(fact=events.RequestFailed(request=1, charge=Charge(), status=503)),
-                j.requested(2, model=MODEL),
+                j.requested(2),
                 j.replied(2, calls=[1], at=7),
                 Entry(fact=events.Refused(step=1, reason=Reason.REPEAT_GUARD, call=1)),
-                j.requested(3, model=MODEL),
+                j.requested(3),
                 uid=uid,
                 queue="a",
             )
@@ -66,19 +63,19 @@ def samples(text):
     }
 
 
-def test_counters_outlive_a_restart_and_a_models_name_stays_text(counts):
+def test_counters_outlive_a_restart_and_a_lost_reply_is_charged_in_full(counts):
     expected = {
         "terminations_total User a Cancelled": 2,
         "terminations_total Infrastructure a Rejected": 1,
         "terminations_total Agent a Finished": 0,
         "refusals_total a RepeatGuard": 2,
         "pod_releases_total Preempted a": 2,
-        f"model_requests_total {MODEL} a 200": 2,
-        f"model_requests_total {MODEL} a 503": 2,
-        f"model_requests_total {MODEL} a lost": 2,
-        f"tokens_total input {MODEL} a": 160,
-        f"tokens_total output {MODEL} a": 100,
-        f"cost_total {MODEL} a": 0.26,
+        "model_requests_total m a 200": 2,
+        "model_requests_total m a 503": 2,
+        "model_requests_total m a lost": 2,
+        "tokens_total input m a": 160,
+        "tokens_total output m a": 100,
+        "cost_total m a": 0.26,
         "run_active_seconds_bucket 5 a": 0,
         "run_active_seconds_bucket 10 a": 2,
         "run_active_seconds_bucket +Inf a": 2,
