@@ -1,0 +1,3 @@
+from agentrun_cli.main import main
+
+main()

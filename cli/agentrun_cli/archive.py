@@ -1,0 +1,69 @@
+"""Reading the journal, which outlives the AgentRuns. It is a file on this machine, or a service in a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from agentrun_api.base import Rejection, parse
+from agentrun_api.events import Event
+from agentrun_api.records import EventPage, RunPage, RunQuery, RunRecord, UsageQuery, UsageRow
+from agentrun_cli.errors import Problem
+from agentrun_cli.labels import read_selector
+
+
+class Archive(ABC):
+    @abstractmethod
+    def namespaces(self) -> Sequence[str | None]:
+        """Where the command looks. None is all of the local journal."""
+
+    @abstractmethod
+    def page(self, namespace: str | None, query: RunQuery) -> RunPage: ...
+
+    @abstractmethod
+    def event_page(self, namespace: str, uid: str, after: int, *, content: bool) -> EventPage: ...
+
+    @abstractmethod
+    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]: ...
+
+    def find(self, query: RunQuery, namespaces: Sequence[str | None] | None = None) -> Iterator[RunRecord]:
+        """Oldest first, within each namespace."""
+        for namespace in namespaces or self.namespaces():
+            after: int | None = 0
+            while after is not None:
+                page = self.page(namespace, query.model_copy(update={"after": after}))
+                yield from page.runs
+                after = page.next
+
+    def all_named(self, name: str, *, whole: bool = False) -> list[RunRecord]:
+        try:
+            return list(self.find(parse(RunQuery, {"name": name, "whole": whole})))
+        except Rejection:
+            return []
+
+    def named(self, name: str) -> list[RunRecord]:
+        """Every run that has had this name, oldest first. There is at least one, and they share a namespace."""
+        if not (records := self.all_named(name)):
+            places = [namespace for namespace in self.namespaces() if namespace]
+            where = f" in namespace {places[0]}" if len(places) == 1 else ""
+            raise Problem(f"the journal has no run named {name[:253]}{where}")
+        if len(namespaces := sorted({record.namespace for record in records})) > 1:
+            raise Problem(f"there is a run named {name} in each of {', '.join(namespaces)}; pass --namespace")
+        return records
+
+    def select(self, selector: str | None, *, since: datetime | None = None, whole: bool = False) -> list[RunRecord]:
+        found = self.find(RunQuery(selector=read_selector(selector), since=since, whole=whole))
+        return [record for record in found if not since or record.created >= since]
+
+    def events(self, record: RunRecord, *, content: bool) -> Iterator[Event]:
+        after = 0
+        while after < record.seq:
+            page = self.event_page(record.namespace, record.uid, after, content=content)
+            if not page.events:
+                return
+            yield from page.events
+            after = page.events[-1].seq
+
+
+def latest(records: Iterable[RunRecord]) -> list[RunRecord]:
+    """Of the runs that have had one name, the last."""
+    return list({(record.namespace, record.name): record for record in records}.values())

@@ -1,0 +1,1 @@
+"""Runs on a cluster, through its API server."""

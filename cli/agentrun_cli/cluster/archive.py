@@ -1,0 +1,99 @@
+"""A cluster's journal, through the API server's service proxy.
+
+The proxy passes on no identity. So the CLI asks for a short-lived token of a ServiceAccount in the run's namespace,
+and the right to ask for that token is the right to read.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Final, TypeVar
+from urllib.parse import quote
+
+from agentrun_api import records
+from agentrun_api.base import Record
+from agentrun_api.journal import AUDIENCE
+from agentrun_api.records import EventPage, PendingCall, RunPage, RunQuery, UsageQuery, UsageReport, UsageRow
+from agentrun_cli.archive import Archive
+from agentrun_cli.cluster.kube import Kube, Query, path_of
+from agentrun_cli.errors import ApiError
+
+T = TypeVar("T", bound=Record)
+
+_TOKEN_SECONDS: Final = 600
+_SYSTEM_NAMESPACE: Final = "AGENTRUN_SYSTEM_NAMESPACE"
+_ROLES: Final = {records.READER: "agentrun-trace-reader", records.APPROVER: "agentrun-approver"}
+
+
+class _NoRunsYet(ApiError):
+    """The operator makes a namespace's ServiceAccounts when it sees its first run."""
+
+
+class ClusterArchive(Archive):
+    def __init__(self, kube: Kube, namespace: str | None) -> None:
+        self._kube, self._namespace = kube, namespace
+        self._system = os.environ.get(_SYSTEM_NAMESPACE) or "agentrun-system"
+        self._tokens: dict[tuple[str, str], tuple[str, float]] = {}
+
+    def namespaces(self) -> Sequence[str]:
+        return [self._namespace] if self._namespace else self._all_namespaces
+
+    @cached_property
+    def _all_namespaces(self) -> list[str]:
+        query = {"fieldSelector": f"metadata.name={records.READER}"}
+        return [one["metadata"]["namespace"] for one in self._kube.items(path_of("serviceaccounts", core=True), query)]
+
+    def page(self, namespace: str | None, query: RunQuery) -> RunPage:
+        try:
+            return self._read(RunPage, namespace, records.RUNS_PATH, _as_query(query))
+        except _NoRunsYet:
+            return RunPage(runs=())
+
+    def event_page(self, namespace: str, uid: str, after: int, *, content: bool) -> EventPage:
+        path = records.EVENTS_PATH.format(uid=quote(uid, safe=""))
+        return self._read(EventPage, namespace, path, {"after": after, "content": str(content).lower()})
+
+    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]:
+        try:
+            return self._read(UsageReport, namespace, records.USAGE_PATH, _as_query(query)).rows
+        except _NoRunsYet:
+            return ()
+
+    def pending(self, namespace: str, uid: str) -> PendingCall:
+        path = records.PENDING_PATH.format(uid=quote(uid, safe=""))
+        return self._read(PendingCall, namespace, path, {}, records.APPROVER)
+
+    def _read(self, kind: type[T], namespace: str | None, path: str, query: Query, account: str = records.READER) -> T:
+        assert namespace
+        headers = {records.TOKEN_HEADER: self._token(namespace, account)}
+        proxy = f"{path_of('services', self._system, core=True)}/https:agentrun-journal:https/proxy"
+        try:
+            answer = self._kube.fetch("GET", proxy + path, query, headers=headers)
+        except ApiError as error:
+            elsewhere = error.status in (403, 404) and str(error).startswith("services ")
+            advice = f"; if AgentRun is not in {self._system}, set {_SYSTEM_NAMESPACE}" if elsewhere else ""
+            raise ApiError(error.status, f"cannot read the journal: {error}{advice}") from None
+        # A later release's records may have more fields than this one knows.
+        return kind.model_validate_json(answer, extra="ignore")
+
+    def _token(self, namespace: str, account: str) -> str:
+        token, renewal = self._tokens.get((namespace, account), ("", 0.0))
+        if time.time() < renewal:
+            return token
+        path = f"{path_of('serviceaccounts', namespace, account, core=True)}/token"
+        request = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": _TOKEN_SECONDS}}
+        try:
+            token = str(self._kube.request("POST", path, body=request)["status"]["token"])
+        except ApiError as error:
+            if error.status == 403:
+                raise ApiError(403, f"you need the role {_ROLES[account]} in namespace {namespace}") from None
+            if error.status == 404:
+                raise _NoRunsYet(404, f"the operator has seen no run in namespace {namespace}") from None
+            raise
+        self._tokens[namespace, account] = token, time.time() + _TOKEN_SECONDS / 2
+        return token
+
+
+def _as_query(query: Record) -> Query:
+    return {"query": query.model_dump_json(exclude_defaults=True)}

@@ -1,0 +1,166 @@
+"""The Kubernetes API, as JSON. The `kubernetes` package supplies the kubeconfig and the connection, not its models."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Final
+from urllib.parse import quote, urlencode
+
+import orjson
+import urllib3
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.config import ConfigException, load_incluster_config, load_kube_config
+
+from agentrun_cli.errors import ApiError, Patience, Problem
+from agentrun_cli.runs import Json
+
+Query = Mapping[str, str | int | None]
+
+_POD_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_PAGE: Final = 500
+_TIMEOUT: Final = urllib3.Timeout(connect=10, read=90)
+_RETRY: Final = urllib3.Retry(3, connect=1, redirect=False, backoff_factor=0.2, raise_on_status=False)
+
+
+def path_of(plural: str, namespace: str | None = None, name: str | None = None, *, core: bool = False) -> str:
+    parts = [*(("namespaces", namespace) if namespace else ()), plural, *((name,) if name is not None else ())]
+    if {"", ".", ".."} & set(parts):
+        raise Problem(f"{name or namespace!r} is not a name")
+    return "/".join(["/api/v1" if core else "/apis/agentrun.dev/v1alpha1", *(quote(part, safe="") for part in parts)])
+
+
+class Kube:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._config = Configuration()
+        self.namespace = self._load(kubeconfig, context)
+        """The namespace of the kubeconfig's context."""
+        self._pool = RESTClientObject(self._config).pool_manager
+
+    def _load(self, kubeconfig: str | None, context: str | None) -> str:
+        paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        files = [path for path in map(os.path.expanduser, paths.split(os.pathsep)) if os.path.isfile(path)]
+        try:
+            if not files and not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                load_incluster_config(self._config)  # type: ignore[no-untyped-call]
+                return _POD_NAMESPACE.read_text().strip()
+            if not files:
+                raise Problem(f"there is no kubeconfig at {paths}; pass --kubeconfig, or --local to use no cluster")
+            # Of several files, kubectl takes the first one's current context, and the library the last one's.
+            documents = [yaml.safe_load(Path(path).read_bytes()) or {} for path in files]
+            context = context or next(filter(None, (one.get("current-context") for one in documents)), None)
+            if not context:
+                raise Problem(f"{paths} has no current context; pass --context")
+            load_kube_config(paths, context, self._config)  # type: ignore[no-untyped-call]
+            contexts = (one for document in documents for one in document.get("contexts") or ())
+            return next(one for one in contexts if one["name"] == context)["context"].get("namespace") or "default"
+        except ConfigException as error:
+            raise Problem(f"{paths}: {error}") from None
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+            raise Problem(f"{paths} is not a valid kubeconfig") from None
+
+    @cached_property
+    def user(self) -> str:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        answer = self.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review)
+        return str(answer["status"]["userInfo"]["username"])
+
+    def request(self, method: str, path: str, query: Query | None = None, *, body: Json | None = None) -> Json:
+        try:
+            answer: Json = orjson.loads(self.fetch(method, path, query, body=body))
+        except orjson.JSONDecodeError:
+            raise Problem(f"{self._config.host} answered with something other than JSON") from None
+        return answer
+
+    def fetch(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        *,
+        body: Json | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        with self._reaching():
+            return self._send(method, path, query, body, headers).data
+
+    def pages(self, path: str, query: Query) -> Iterator[Json]:
+        token = None
+        while True:
+            page = self.request("GET", path, {**query, "limit": _PAGE, "continue": token})
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+
+    def items(self, path: str, query: Query) -> Iterator[Json]:
+        return (item for page in self.pages(path, query) for item in page["items"])
+
+    def watch(self, path: str, query: Query) -> Iterator[dict[str, Json | None]]:
+        """Every matching object by UID, and then each change. None is an object that has been deleted."""
+        patience, known = Patience(), set[str]()
+        while True:
+            with patience.attempt():
+                pages = list(self.pages(path, query))
+                listed = {item["metadata"]["uid"]: item for page in pages for item in page["items"]}
+                version = pages[0]["metadata"]["resourceVersion"]
+                patience.reset()
+                yield dict.fromkeys(known) | listed
+                known = set(listed)
+                while True:
+                    for kind, item in self._changes(path, query, version):
+                        version = item["metadata"]["resourceVersion"]
+                        if kind != "BOOKMARK":
+                            known.add(uid := item["metadata"]["uid"])
+                            yield {uid: None if kind == "DELETED" else item}
+
+    def _changes(self, path: str, query: Query, version: str) -> Iterator[tuple[str, Json]]:
+        watching: Query = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": 1, "timeoutSeconds": 60}
+        with self._reaching(), self._send("GET", path, {**query, **watching}, None, None) as response:
+            for line in response:
+                change = orjson.loads(line)
+                if change["type"] == "ERROR":
+                    raise ApiError(change["object"]["code"], change["object"]["message"])
+                yield change["type"], change["object"]
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except urllib3.exceptions.HTTPError as error:
+            cause: BaseException = getattr(error, "reason", None) or error
+            raise ApiError(0, f"cannot reach {self._config.host}: {cause.__cause__ or cause}") from None
+
+    def _send(
+        self, method: str, path: str, query: Query | None, body: Json | None, headers: Mapping[str, str] | None
+    ) -> urllib3.BaseHTTPResponse:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        sent = {"Accept": "application/json", "Content-Type": kind, "User-Agent": "agentrun", **(headers or {})}
+        if credentials := self._config.get_api_key_with_prefix("BearerToken", "authorization"):
+            sent["Authorization"] = credentials
+        given = urlencode({key: value for key, value in (query or {}).items() if value is not None})
+        response: urllib3.BaseHTTPResponse = self._pool.request(
+            method,
+            f"{self._config.host}{path}{'?' if given else ''}{given}",
+            body=None if body is None else orjson.dumps(body),
+            headers=sent,
+            timeout=_TIMEOUT,
+            retries=_RETRY,
+            redirect=False,
+            preload_content=False,
+        )
+        if response.status >= 300:
+            raise ApiError(response.status, _explained(response.status, response.data, path))
+        return response
+
+
+def _explained(status: int, data: bytes, path: str) -> str:
+    if status == 401 and "/proxy/" not in path:
+        return "the cluster does not accept your credentials; log in again"
+    with suppress(ValueError, KeyError, TypeError):
+        return str(orjson.loads(data)["message"])
+    if status == 404 and path.startswith("/apis/agentrun.dev"):
+        return "AgentRun is not installed on this cluster"
+    return f"{data[:300].decode(errors='replace').strip()} (HTTP {status})"

@@ -1,0 +1,148 @@
+"""`list`, `status` and `queues`: what the resources themselves say."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from agentrun_cli.errors import Problem
+from agentrun_cli.options import Format, ReportFormat, Where
+from agentrun_cli.runs import (
+    Json,
+    age,
+    condition,
+    created,
+    name_of,
+    next_step,
+    print_runs,
+    reason_of,
+    standing,
+    status_in,
+)
+from agentrun_cli.site import open_site
+from agentrun_cli.terminal import indented, note, one_line, print_csv, print_table
+
+
+def list_runs(
+    where: Where,
+    selector: str | None,
+    reasons: Sequence[str],
+    phases: Sequence[str],
+    since: datetime | None,
+    output: ReportFormat,
+) -> None:
+    if reasons or phases:
+        from agentrun_api.reasons import Reason
+        from agentrun_api.status import Phase
+
+        reasons, phases = _spelled("--reason", reasons, Reason), _spelled("--phase", phases, Phase)
+    with open_site(where) as site:
+        runs = [
+            run
+            for run in site.runs(selector)
+            if (not reasons or reason_of(run) in reasons)
+            and (not phases or status_in(run).get("phase") in phases)
+            and (not since or created(run) >= since)
+        ]
+    runs.sort(key=lambda run: (run["metadata"]["creationTimestamp"], run["metadata"]["namespace"], name_of(run)))
+    header = ["NAMESPACE", "NAME", "PHASE", "REASON", "STEPS", "TOKENS", "COST", "QUEUE"]
+    if output is ReportFormat.CSV:
+        rows = ([*_row(run), run["metadata"]["creationTimestamp"], standing(run)] for run in runs)
+        print_csv([*map(str.lower, header), "created", "message"], rows)
+    elif output is not ReportFormat.TABLE:
+        print_runs(runs, Format(output), listed=True)
+    elif runs:
+        first = 0 if where.everywhere or len({run["metadata"]["namespace"] for run in runs}) > 1 else 1
+        print_table([*header[first:], "AGE"], ([*_row(run)[first:], age(run)] for run in runs))
+    else:
+        note("No runs match." if selector or reasons or phases or since else "There are no runs here.")
+
+
+def _spelled(flag: str, given: Sequence[str], known: Iterable[str]) -> list[str]:
+    spellings = {word.lower(): str(word) for word in known}
+    try:
+        return [spellings[word.strip().lower()] for words in given for word in words.split(",")]
+    except KeyError as error:
+        raise Problem(f"{flag}: {error} is not one of {', '.join(spellings.values())}") from None
+
+
+def _row(run: Json) -> list[object]:
+    status = status_in(run)
+    used = [status.get("usage", {}).get(key) for key in ("steps", "totalTokens", "cost")]
+    names = run["metadata"]["namespace"], name_of(run)
+    return [*names, status.get("phase"), reason_of(run), *used, status.get("queueName")]
+
+
+def status(where: Where, name: str, output: Format) -> None:
+    with open_site(where) as site:
+        run = site.get(name)
+    if output is not Format.TABLE:
+        print_runs([run], output)
+        return
+    for label, value in _facts(run):
+        if value not in (None, ""):
+            print(f"{label:<12}{one_line(str(value))}")
+    if answer := status_in(run).get("answer"):
+        print("Answer", indented(answer, "  "), sep="\n")
+    if status_in(run).get("answerTruncated"):
+        note(f"The answer is cut short. For all of it: {where.command('results', name)}")
+    if step := next_step(where, run):
+        note(step)
+
+
+def _facts(run: Json) -> Iterator[tuple[str, object]]:
+    status = status_in(run)
+    yield "Run", f"{run['metadata']['namespace']}/{name_of(run)}"
+    yield "Created", f"{run['metadata']['creationTimestamp']} ({age(run)} ago)"
+    yield "Queue", status.get("queueName")
+    yield "Phase", status.get("phase") or standing(run)
+    if termination := status.get("termination"):
+        yield "Reason", f"{termination['reason']} ({termination['layer']})"
+        yield from (("Message", termination["message"]), ("By", termination.get("by")), ("Ended", termination["time"]))
+    else:
+        yield "Message", condition(run, "Complete").get("message")
+    yield "Pod", status.get("podName")
+    if used := status.get("usage"):
+        limits, about = status.get("limits", {}), "about " if used["estimated"] else ""
+
+        def against(amount: object, limit: str) -> str:
+            return f"{amount:,} of {Decimal(limits[limit]):,}" if limit in limits else f"{amount:,}"
+
+        yield "Steps", against(used["steps"], "maxSteps")
+        yield "Tool calls", against(used["toolCalls"], "maxToolCalls")
+        yield "Tokens", about + against(used["totalTokens"], "maxTokens")
+        yield "Cost", about + against(Decimal(used["cost"]), "maxCost")
+        yield "Seconds", against(used["activeSeconds"], "wallBudgetSeconds")
+        yield "Restarts", against(status.get("restarts", 0), "maxRestarts")
+    if pending := status.get("pendingApproval"):
+        yield "Waits on", f"{pending['tool']} {pending['arguments']}"
+        yield from (
+            ("Warning", pending.get("doubt")),
+            ("Digest", pending["digest"]),
+            ("Expires", pending["expiryTime"]),
+        )
+
+
+def queues(where: Where, output: Format) -> None:
+    from agentrun_cli.cluster.kube import Kube, path_of
+
+    found = list(Kube(where.kubeconfig, where.context).items(path_of("agentqueues"), {}))
+    if output is not Format.TABLE:
+        print_runs(found, output, listed=True)
+    elif found:
+        header = ("NAME", "COHORT", "ADMITTED", "PENDING", "USED", "BORROWED", "TOKENS", "COST", "STATE")
+        print_table(header, map(_queue_row, found))
+    else:
+        note("There are no queues.")
+
+
+def _queue_row(queue: Json) -> list[object]:
+    status, budget, active = status_in(queue), queue["spec"].get("budget", {}), condition(queue, "Active")
+
+    def spent(key: str, limit: str) -> object:
+        amount = status.get("spend", {}).get(key)
+        return f"{amount or 0}/{budget[limit]} per {budget['period'].lower()}" if limit in budget else amount
+
+    figures = [status.get(key) for key in ("admittedRuns", "pendingRuns", "used", "borrowed")]
+    state = "Active" if active.get("status") == "True" else active.get("message")
+    spend = spent("tokens", "maxTokens"), spent("cost", "maxCost")
+    return [name_of(queue), queue["spec"].get("cohortName"), *figures, *spend, state]

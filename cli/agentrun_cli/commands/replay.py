@@ -1,0 +1,109 @@
+"""`replay`: where recorded runs would have stopped under other limits. It contacts no model and no tool."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from datetime import datetime
+from typing import Final
+
+from pydantic.alias_generators import to_camel
+
+from agentrun_api.base import Rejection, parse
+from agentrun_api.limits import Limits
+from agentrun_api.reasons import Reason
+from agentrun_api.records import RunRecord
+from agentrun_cli.errors import Problem
+from agentrun_cli.options import Format, Where
+from agentrun_cli.runs import Json
+from agentrun_cli.site import Site, open_site
+from agentrun_cli.terminal import one_line, print_data, print_table
+from agentrun_cli.waiting import progress
+from agentrun_runner.replay import REPLAYED_LIMITS, replay
+
+_LIMITS: Final = tuple(map(to_camel, REPLAYED_LIMITS))
+_READERS: Final = 4
+
+
+def replay_runs(
+    where: Where,
+    names: Sequence[str],
+    selector: str | None,
+    since: datetime | None,
+    settings: Sequence[str],
+    output: Format,
+) -> None:
+    if names and (selector or since):
+        raise Problem("give either the names of runs, or --selector and --since")
+    overrides, rows = _overrides(settings), []
+    with open_site(where) as site, progress("runs") as report:
+        archive = site.archive
+        records = [archive.named(name)[-1] for name in names] if names else archive.select(selector, since=since)
+        if not records:
+            raise Problem("no runs match")
+        for row in _replayed(site, records, overrides):
+            rows.append(row)
+            report(len(rows), len(records), "")
+    summary = _summary(rows)
+    if output is not Format.TABLE:
+        print_data({"limits": overrides.wire(), "summary": summary, "runs": rows}, output)
+        return
+    if shown := [row for row in rows if names or row["verdict"] != "Same"]:
+        columns = ("name", "recorded", "verdict", "reason", "step", "message")
+        print_table([column.upper() for column in columns], ([row[column] for column in columns] for row in shown))
+    if len(names) != 1:
+        print(*[""] * bool(shown), one_line(_sentence(summary)), sep="\n")
+
+
+def _overrides(settings: Sequence[str]) -> Limits:
+    given: Json = {}
+    for setting in (one for several in settings for one in several.split(",")):
+        name, _, value = (part.strip() for part in setting.partition("="))
+        name = name.removeprefix("spec.").removeprefix("limits.")
+        if name not in _LIMITS or not value:
+            raise Problem(f"--set: write LIMIT=VALUE with no comma in the value, for any of {', '.join(_LIMITS)}")
+        given[name] = int(value) if name != "maxCost" and value.isdecimal() and len(value) < 20 else value
+    try:
+        return parse(Limits, given)
+    except Rejection as error:
+        raise Problem(f"--set {error}") from None
+
+
+def _replayed(site: Site, records: Sequence[RunRecord], overrides: Limits) -> Iterator[Json]:
+    def one(record: RunRecord) -> Json:
+        found = asdict(replay(site.archive.events(record, content=False), overrides))
+        reasons = {key: found[key] and found[key].value for key in ("reason", "recorded")}
+        return {"name": record.name, "namespace": record.namespace, "uid": record.uid} | found | reasons
+
+    if site.where.local:
+        yield from map(one, records)
+        return
+    threads = ThreadPoolExecutor(_READERS)  # a cluster is far away, and each run is a request
+    try:
+        yield from threads.map(one, records)
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _summary(rows: Sequence[Json]) -> Json:
+    finished = [row for row in rows if row["recorded"] == Reason.FINISHED]
+    return {
+        "runs": len(rows),
+        "verdicts": dict(Counter(row["verdict"] for row in rows)),
+        "finished": len(finished),
+        "finishedCut": dict(Counter(row["reason"] for row in finished if row["verdict"] == "Cut").most_common()),
+        "finishedDiverging": sum(row["verdict"] == "Diverges" for row in finished),
+    }
+
+
+def _sentence(summary: Json) -> str:
+    def counts(by: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in by.items())
+
+    cut, diverging = summary["finishedCut"], summary["finishedDiverging"]
+    return (
+        f"Runs replayed: {summary['runs']:,} ({counts(summary['verdicts'])}). "
+        f"Of {summary['finished']:,} that finished, these limits would have cut {sum(cut.values()):,}"
+        + (f" ({counts(cut)})" if cut else "")
+        + (f", and sent {diverging:,} another way." if diverging else ".")
+    )

@@ -1,0 +1,83 @@
+"""`run`, and how a run that was followed is reported."""
+
+from collections.abc import Sequence
+
+from agentrun_cli.errors import Exit, Problem
+from agentrun_cli.manifests import Manifests, files_in
+from agentrun_cli.options import Format, Where
+from agentrun_cli.runs import Json, exit_for, name_of, next_step, print_runs, reason_of, standing, status_in, uid_of
+from agentrun_cli.site import Site
+from agentrun_cli.terminal import note, visible
+
+_LAYOUT = "\t\u200c\u200d"
+"""Tabs, and the joiners of emoji and of Persian and Indic words: an answer may keep them."""
+
+
+def run(
+    where: Where, paths: Sequence[str], name: str | None, detach: bool, secrets: Sequence[str], output: Format
+) -> Exit:
+    where.check_secrets(secrets)
+    if detach and where.local:
+        raise Problem("--detach needs a cluster: with --local, this process is the run")
+    files = files_in(paths)
+    found = _read(files, name)
+    if where.local:
+        from agentrun_cli.local.launch import start
+        from agentrun_cli.local.site import open_local
+
+        with open_local(where) as local:
+            return conclude(local, start(local, found, files, secrets), output)
+
+    from agentrun_cli.cluster.site import ClusterSite
+    from agentrun_cli.cluster.submit import follow, submit
+
+    cluster = ClusterSite(where)
+    runs = submit(cluster, found)
+    if not detach:
+        return conclude(cluster, follow(cluster, runs), output)
+    if output is not Format.TABLE:
+        print_runs(runs, output)
+    return Exit.OK
+
+
+def _read(files: Sequence[str], name: str | None) -> Manifests:
+    found = Manifests()
+    for path in files:
+        found.read(path, name)
+    if not found.runs:
+        raise Problem("there is no AgentRun in these files")
+    origins: dict[tuple[str | None, str], str] = {}
+    for submission in found.runs:
+        key = submission.run.metadata.namespace, submission.run.metadata.name
+        if key in origins:
+            raise Problem(f"{submission.origin}: metadata.name: {key[1]} is also the name in {origins[key]}")
+        origins[key] = submission.origin
+    if others := {*found.skipped, *(approval.kind for approval in found.approvals)}:
+        note(f"Left for kubectl to apply: {', '.join(sorted(others))}")
+    return found
+
+
+def conclude(site: Site, runs: Sequence[Json], output: Format) -> Exit:
+    """Says how the runs stand. In a table's place, standard output gets their answers alone."""
+    for one in runs:
+        note(f"{name_of(one)}: {standing(one)}")
+        if step := next_step(site.where, one):
+            note(step)
+        if output is Format.TABLE and (answer := _whole_answer(site, one)):
+            print(visible(answer.replace("\r\n", "\n"), keep=_LAYOUT), flush=True)
+    if output is not Format.TABLE:
+        print_runs(runs, output)
+    return exit_for(map(reason_of, runs))
+
+
+def _whole_answer(site: Site, run: Json) -> str | None:
+    from agentrun_api.records import RunQuery
+
+    answer: str | None = status_in(run).get("answer")
+    if status_in(run).get("answerTruncated"):
+        try:
+            for record in site.archive.find(RunQuery(uids=(uid_of(run),), whole=True), [run["metadata"]["namespace"]]):
+                answer = ((record.notice and record.notice.content) or {}).get("answer", answer)
+        except Problem as problem:
+            note(f"warning: the answer is cut short, because {problem}")
+    return answer

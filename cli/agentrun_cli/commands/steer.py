@@ -1,0 +1,134 @@
+"""What people do to a run under way: `approve`, `deny`, `revise`, `cancel`, `suspend` and `resume`."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from agentrun_api.approval import ApprovalSpec
+from agentrun_api.base import Rejection, T, parse
+from agentrun_api.run import Cancel
+from agentrun_cli.asking import ask, on_terminal
+from agentrun_cli.errors import Exit, Problem
+from agentrun_cli.options import Format, Where
+from agentrun_cli.runs import Json, name_of, print_runs, reason_of, show_call, status_in
+from agentrun_cli.site import Site, chosen, open_site
+from agentrun_cli.terminal import note
+
+
+def decide(
+    where: Where,
+    name: str,
+    decision: str,
+    digest: str | None,
+    message: str | None,
+    secrets: Sequence[str],
+    output: Format,
+) -> Exit:
+    where.check_secrets(secrets)
+    if decision == "Revise" and not (message or "").strip():
+        raise Problem("--message: say what the model is to do instead")
+    if where.local:
+        from agentrun_cli.commands.run import conclude
+        from agentrun_cli.local.launch import take_up
+        from agentrun_cli.local.site import open_local
+
+        with open_local(where) as local:
+            run = local.get(name)
+            approval = _approval(local, run, decision, digest, message)
+            return conclude(local, [take_up(local, run, secrets, approval)], output)
+
+    from agentrun_cli.cluster.site import ClusterSite
+
+    cluster = ClusterSite(where)
+    run = cluster.get(name)
+    approval = _approval(cluster, run, decision, digest, message)
+    created = cluster.decide(run, approval)
+    note(f"{name}: recorded {decision} by {approval.by}, for the call to {status_in(run)['pendingApproval']['tool']}")
+    if output is not Format.TABLE:
+        print_runs([created], output)
+    return Exit.OK
+
+
+def _approval(site: Site, run: Json, decision: str, digest: str | None, message: str | None) -> ApprovalSpec:
+    """A decision covers the call that its maker named by digest, or was shown: never whichever call waits now."""
+    name, status = name_of(run), status_in(run)
+    if not (pending := status.get("pendingApproval")) or run["spec"].get("cancel"):
+        state = f"has ended as {reason_of(run)}" if reason_of(run) else f"is {status.get('phase', 'new')}"
+        raise Problem(f"{name} awaits no decision: it {'is being cancelled' if pending else state}")
+    if digest is not None and digest.strip() != pending["digest"]:
+        raise Problem(f"--digest: {name} waits on another call; leave the option out to see it")
+    given = {"runName": name, "digest": pending["digest"], "decision": decision, "by": site.user, "message": message}
+    approval = _checked(ApprovalSpec, given)
+    if digest is None:
+        show_call(run, site.pending_arguments(run))
+        if not on_terminal():
+            raise Problem(f"there is no terminal to ask on; to decide this call, pass --digest {pending['digest']}")
+        if not _confirmed(f"{decision} this call, as {approval.by}? [y/N]"):
+            raise Problem("nothing was decided")
+    return approval
+
+
+def _confirmed(question: str) -> bool:
+    with suppress(EOFError), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(ask(question)).lower() in ("y", "yes")
+    return False
+
+
+def _checked(kind: type[T], given: Json) -> T:
+    try:
+        return parse(kind, given)
+    except Rejection as error:
+        raise Problem(f"--{error}") from None
+
+
+def cancel(where: Where, names: Sequence[str], selector: str | None, message: str | None, output: Format) -> Exit:
+    with open_site(where) as site:
+        _checked(Cancel, {"by": site.user, "message": message})
+        return _change(chosen(site, names, selector), lambda run: site.cancel(run, message), "cancelled", output)
+
+
+def suspend(where: Where, names: Sequence[str], selector: str | None, output: Format) -> Exit:
+    with open_site(where) as site:
+        return _change(chosen(site, names, selector), site.suspend, "suspended", output)
+
+
+def resume(where: Where, names: Sequence[str], selector: str | None, secrets: Sequence[str], output: Format) -> Exit:
+    where.check_secrets(secrets)
+    if not where.local:
+        from agentrun_cli.cluster.site import ClusterSite
+
+        cluster = ClusterSite(where)
+        return _change(chosen(cluster, names, selector), cluster.resume, "resumed", output)
+
+    from agentrun_cli.commands.run import conclude
+    from agentrun_cli.local.launch import take_up
+    from agentrun_cli.local.site import open_local
+
+    with open_local(where) as local:
+        runs = [run for run in chosen(local, names, selector) if names or status_in(run)["phase"] == "Suspended"]
+        if not runs:
+            raise Problem("no suspended run matches")
+        resumed = []
+        for run in runs:
+            resumed.append(take_up(local, run, secrets))
+            if local.stop.is_set():
+                break
+        return conclude(local, resumed, output)
+
+
+def _change(runs: Sequence[Json], change: Callable[[Json], Json], done: str, output: Format) -> Exit:
+    """One run that cannot be changed does not keep the others from it."""
+    changed, status = [], Exit.OK
+    if not runs:
+        note("No runs match.")
+    for run in runs:
+        try:
+            changed.append(run if reason_of(run) else change(run))
+        except Problem as problem:
+            note(f"error: {name_of(run)}: {problem}")
+            status = Exit.BAD_INPUT
+        else:
+            note(f"{name_of(run)}: " + (f"had ended already, as {reason_of(run)}" if reason_of(run) else done))
+    if output is not Format.TABLE:
+        print_runs(changed, output)
+    return status

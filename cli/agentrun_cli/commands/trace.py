@@ -1,0 +1,82 @@
+"""`trace`: a run's events, from the journal."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+from agentrun_api.events import Event
+from agentrun_api.records import RunRecord
+from agentrun_cli.archive import Archive
+from agentrun_cli.errors import Exit, Patience, Problem
+from agentrun_cli.options import Format, TraceFormat, Where
+from agentrun_cli.site import open_site
+from agentrun_cli.terminal import note, print_data, visible
+from agentrun_cli.timeline import Timeline
+
+
+def trace(
+    where: Where, name: str, uid: str | None, output: TraceFormat, *, follow: bool, verify: bool, full: bool
+) -> Exit:
+    if follow and (verify or output in (TraceFormat.JSON, TraceFormat.YAML)):
+        raise Problem("--follow prints events as they come, so it goes with -o table or -o jsonl, and not --verify")
+    with open_site(where) as site:
+        record = _record(site.archive, name, uid)
+        if not verify:
+            events = _following(site.archive, record) if follow else site.archive.events(record, content=True)
+            _print(events, output, full)
+            return Exit.OK
+        held = list(site.archive.events(record, content=output is not TraceFormat.TABLE))
+    if output is not TraceFormat.TABLE:
+        _print(held, output, full)
+    return _verify(record, held)
+
+
+def _record(archive: Archive, name: str, uid: str | None) -> RunRecord:
+    *earlier, last = records = archive.named(name)
+    if uid is None:
+        if earlier:
+            note(f"This is the latest of {len(records)} runs named {name}. The one before: --uid {earlier[-1].uid}")
+        return last
+    if not (record := next((record for record in records if record.uid == uid), None)):
+        known = ", ".join(record.uid for record in records[-10:])
+        raise Problem(f"--uid: the latest runs named {name} are {known}")
+    return record
+
+
+def _following(archive: Archive, record: RunRecord) -> Iterator[Event]:
+    seen, patience = 0, Patience()
+    while True:
+        with patience.attempt():
+            page = archive.event_page(record.namespace, record.uid, seen, content=True)
+            yield from page.events
+            seen = page.events[-1].seq if page.events else seen
+            sys.stdout.flush()
+            if seen >= page.seq:
+                if page.ended:
+                    return
+                time.sleep(0.4)
+
+
+def _print(events: Iterable[Event], output: TraceFormat, full: bool) -> None:
+    if output is TraceFormat.TABLE:
+        timeline = Timeline(sys.stdout, content=True, full=full)
+        for event in events:
+            timeline.show(event)
+    elif output is TraceFormat.JSONL:
+        for event in events:
+            print(visible(event.model_dump_json(exclude_none=True, exclude={"hide"})))
+    else:
+        print_data([one.model_dump(mode="json", exclude_none=True, exclude={"hide"}) for one in events], Format(output))
+
+
+def _verify(record: RunRecord, events: list[Event]) -> Exit:
+    from agentrun_journal.chain import first_break
+
+    if place := first_break(events):
+        note(f"{record.name}: the chain is broken: event {place} is altered, missing or out of order.")
+        return Exit.FAILED
+    if len(events) < record.seq or events[record.seq - 1].hash != record.hash:
+        note(f"{record.name}: the chain is broken: it does not reach event {record.seq}, the last on record.")
+        return Exit.FAILED
+    note(f"{record.name}: the chain of {len(events):,} events is whole. Its last hash is {events[-1].hash}")
+    return Exit.OK

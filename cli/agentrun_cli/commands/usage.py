@@ -1,0 +1,48 @@
+"""`usage`: tokens and cost, from the journal's own totals."""
+
+from collections import defaultdict
+from dataclasses import astuple, fields
+from datetime import datetime
+from decimal import Decimal
+from typing import Final
+
+from pydantic.alias_generators import to_camel
+
+from agentrun_api.records import Totals, UsageQuery
+from agentrun_cli.errors import Problem
+from agentrun_cli.options import Format, ReportFormat, Where
+from agentrun_cli.site import open_site
+from agentrun_cli.terminal import note, print_csv, print_data, print_table
+
+_GROUPS: Final = ("queue", "namespace", "model", "reason")
+_AMOUNTS: Final = tuple(amount.name for amount in fields(Totals))
+
+
+def usage(where: Where, by: str, since: datetime | None, until: datetime | None, output: ReportFormat) -> None:
+    groups = list(dict.fromkeys(word.strip().lower() for word in by.split(",")))
+    if not set(groups) <= set(_GROUPS):
+        raise Problem(f"--by: give any of {', '.join(_GROUPS)}, with commas between them")
+    if since and until and since >= until:
+        raise Problem("--since must be before --until")
+    sums: defaultdict[tuple[str, ...], Totals] = defaultdict(Totals)
+    everything = Totals()
+    with open_site(where) as site:
+        for namespace in site.archive.namespaces():
+            for row in site.archive.usage(namespace, UsageQuery(since=since, until=until)):
+                sums[tuple(str(getattr(row, group) or "") for group in groups)].add(row.totals)
+                everything.add(row.totals)
+    rows = [[*key, *_amounts(sums[key])] for key in sorted(sums)]
+    header = [*groups, *map(to_camel, _AMOUNTS)]
+    if output is ReportFormat.CSV:
+        print_csv(header, rows)
+    elif output is not ReportFormat.TABLE:
+        print_data([dict(zip(header, row, strict=True)) for row in rows], Format(output))
+    elif rows:
+        total = [["(total)", *[" "] * (len(groups) - 1), *_amounts(everything)]] if len(rows) > 1 else []
+        print_table([name.upper().replace("_", "-") for name in (*groups, *_AMOUNTS)], rows + total)
+    else:
+        note("Nothing was used here" + (" in that time." if since or until else "."))
+
+
+def _amounts(totals: Totals) -> list[object]:
+    return [f"{amount.normalize():f}" if isinstance(amount, Decimal) else amount for amount in astuple(totals)]

@@ -1,0 +1,1 @@
+"""Runs on this machine: the CLI opens the journal itself, and plays the operator's part."""

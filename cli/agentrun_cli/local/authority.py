@@ -1,0 +1,82 @@
+"""The operator's part for local runs: what it would append, and when. The journal settles every race."""
+
+import getpass
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from agentrun_api.agent import instead_of_release
+from agentrun_api.events import (
+    Admitted,
+    Cause,
+    Decided,
+    Decision,
+    Draining,
+    Entry,
+    Released,
+    Stop,
+    cancelling,
+    deciding,
+    ending,
+    expiring,
+)
+from agentrun_api.reasons import Reason
+from agentrun_api.records import RunRecord
+from agentrun_cli.errors import Problem
+from agentrun_cli.local.home import Home
+from agentrun_journal.store import Appended, Store
+
+
+def local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+class Authority:
+    def __init__(self, store: Store, home: Home) -> None:
+        self.store, self.home = store, home
+
+    async def current(self, uid: str) -> RunRecord:
+        if not (record := await self.store.record(uid)):
+            raise Problem(f"{self.home.journal} no longer has the run")
+        return await self.settled(record)
+
+    async def settled(self, record: RunRecord) -> RunRecord:
+        """Records what befell the run while no process looked on: its approval expired, or its process died."""
+        progress = record.progress
+        if progress.asked and progress.asked.expiry < datetime.now(UTC):
+            return (await self.store.append(record.uid, [expiring(progress.asked)], seq=record.seq)).record
+        if progress.pod and not progress.ended and not self.home.is_alive(progress.pod):
+            return await self.release(record, Cause.LOST, "The process that ran it was killed.")
+        return record
+
+    async def admit(self, record: RunRecord, pod: str) -> Appended:
+        return await self.store.append(record.uid, [Entry(fact=Admitted(attempt=record.progress.attempt + 1, pod=pod))])
+
+    async def release(self, record: RunRecord, cause: Cause, how: str, unsent: Sequence[Entry] = ()) -> RunRecord:
+        progress, plan = record.progress, await self.store.plan(record.uid)
+        if not plan:
+            return await self.current(record.uid)
+        entries = [Entry(fact=Released(attempt=progress.attempt, cause=cause), content={"message": how})]
+        lost, most = progress.restarts + (cause is Cause.LOST), plan.policy.limits.max_restarts
+        if last := instead_of_release(plan.policy, progress, cause, how):
+            entries.append(last)
+        elif lost > most:
+            stop = Stop(reason=Reason.POD_LOST, limit=str(most), observed=str(lost))
+            entries.append(ending(stop, f"{how} Processes lost: {lost}, and spec.limits.maxRestarts is {most}."))
+        return (await self.store.append(record.uid, entries, unsent=unsent)).record
+
+    async def decide(self, record: RunRecord, digest: str, decision: Decision, message: str | None) -> Appended:
+        decided = Decided(digest=digest, decision=decision, by=local_user(), time=datetime.now(UTC))
+        tool = record.progress.asked.tool if record.progress.asked else ""
+        return await self.store.append(record.uid, deciding(decided, tool, message))
+
+    async def cancel(self, uid: str, message: str | None) -> RunRecord:
+        return (await self.store.append(uid, [cancelling(local_user(), message)])).record
+
+    async def suspend(self, record: RunRecord) -> RunRecord:
+        fact = Draining(attempt=record.progress.attempt, cause=Cause.SUSPENDED)
+        entry = Entry(fact=fact, content={"message": f"Suspended by {local_user()}."})
+        return (await self.store.append(record.uid, [entry])).record

@@ -1,0 +1,144 @@
+"""Local runs, shown as the AgentRuns that a cluster would hold."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Final
+
+from agentrun_api.base import API_VERSION
+from agentrun_api.events import Cause
+from agentrun_api.journal import JournalGone, JournalUnavailable
+from agentrun_api.records import EventPage, RunPage, RunQuery, RunRecord, UsageQuery, UsageRow
+from agentrun_cli.archive import Archive, latest
+from agentrun_cli.errors import Problem
+from agentrun_cli.labels import read_selector
+from agentrun_cli.local.authority import Authority, local_user
+from agentrun_cli.local.home import Home
+from agentrun_cli.options import Where
+from agentrun_cli.runs import Json, name_of, status_in, uid_of
+from agentrun_cli.site import Changes
+from agentrun_journal.database import UnusableDatabase
+from agentrun_journal.store import Store
+
+_WHY_PARKED: Final[dict[Cause | None, str]] = {
+    Cause.LOST: "Its process was killed.",
+    Cause.BUDGET: "The queue's budget does not cover the next model request.",
+    Cause.MODEL_DOWN: "The queue's model does not answer.",
+    Cause.JOURNAL_OUTAGE: "The journal could not be written.",
+}
+
+
+@contextmanager
+def open_local(where: Where) -> Iterator["LocalSite"]:
+    if where.context or where.kubeconfig:
+        raise Problem("--local uses no cluster, so it takes neither --context nor --kubeconfig")
+    home = Home()
+    try:
+        with asyncio.Runner() as runner:
+            store = runner.run(Store.connect(home.journal))
+            try:
+                site = LocalSite(where, runner, Authority(store, home))
+                site.settle()
+                yield site
+            finally:
+                runner.run(store.close())
+    except (JournalUnavailable, JournalGone, UnusableDatabase) as error:
+        raise Problem(f"{home.journal}: {error}") from None
+
+
+class LocalSite(Archive):
+    """Without --namespace it looks in all of them. A name stands for its latest run."""
+
+    def __init__(self, where: Where, runner: asyncio.Runner, authority: Authority) -> None:
+        self.where, self.runner, self.authority = where, runner, authority
+        self.store, self.home = authority.store, authority.home
+        self.stop = asyncio.Event()
+        """Set by a signal that arrives while a run is carried."""
+
+    @property
+    def archive(self) -> Archive:
+        return self
+
+    @property
+    def user(self) -> str:
+        return local_user()
+
+    def settle(self) -> None:
+        async def work() -> None:
+            for record in await self.store.find(RunQuery(ended=False)):
+                await self.authority.settled(record)
+
+        self.runner.run(work())
+
+    def namespaces(self) -> Sequence[str | None]:
+        return [None if self.where.everywhere else self.where.namespace]
+
+    def page(self, namespace: str | None, query: RunQuery) -> RunPage:
+        return self.runner.run(self.store.page(query, namespace))
+
+    def event_page(self, namespace: str, uid: str, after: int, *, content: bool) -> EventPage:
+        page = self.runner.run(self.store.event_page(uid, after, content=content))
+        if not page.events and not page.ended:  # whoever follows a run must learn that its process has died
+            self.runner.run(self.authority.current(uid))
+        return page
+
+    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]:
+        return self.runner.run(self.store.usage(query, namespace)).rows
+
+    def record_of(self, run: Json) -> RunRecord:
+        return self.runner.run(self.authority.current(uid_of(run)))
+
+    def get(self, name: str) -> Json:
+        return self.resource(self.named(name)[-1])
+
+    def runs(self, selector: str | None) -> list[Json]:
+        wanted = read_selector(selector)
+        return [self.resource(one) for one in latest(self.select(None)) if not wanted or wanted.matches(one.labels)]
+
+    def watch(self, selector: str | None) -> Iterator[Changes]:
+        runs = self.runs(selector)
+        while True:
+            yield {uid_of(run): run for run in runs}
+            time.sleep(0.3)
+            runs = [self.resource(self.record_of(run)) for run in runs if "termination" not in status_in(run)]
+
+    def pending_arguments(self, run: Json) -> str:
+        call = self.runner.run(self.store.pending(uid_of(run)))
+        if not call or call.asked.digest != status_in(run)["pendingApproval"]["digest"]:
+            raise Problem(f"{name_of(run)} no longer waits on that call")
+        return call.arguments
+
+    def cancel(self, run: Json, message: str | None) -> Json:
+        return self.resource(self.runner.run(self.authority.cancel(uid_of(run), message)))
+
+    def suspend(self, run: Json) -> Json:
+        record = self.record_of(run)
+        if not record.progress.pod and record.progress.asked:
+            raise Problem("it awaits approval, so no process runs it")
+        return self.resource(self.runner.run(self.authority.suspend(record)))
+
+    def resource(self, record: RunRecord) -> Json:
+        origin = self.home.origin(record.uid)
+        document = origin["document"] if origin else {}
+        stamp = f"{record.created.isoformat()[:19]}Z"
+        metadata = {"name": record.name, "namespace": record.namespace, "uid": record.uid, "creationTimestamp": stamp}
+        return {
+            "apiVersion": API_VERSION,
+            "kind": "AgentRun",
+            "metadata": document.get("metadata", {"labels": record.labels}) | metadata,
+            "spec": document.get("spec", {}),
+            "status": _status(record),
+        }
+
+
+def _status(record: RunRecord) -> Json:
+    status, released = record.status().wire(), record.progress.released
+    if record.queue:
+        status["queueName"] = record.queue
+    if status["phase"] == "Queued":  # here nothing admits a run but `resume`
+        status["phase"] = "Suspended"
+        if released and (message := _WHY_PARKED.get(released.cause)):
+            why = {"type": "Complete", "status": "False", "reason": released.cause.value, "message": message}
+            status["conditions"] = [why | {"lastTransitionTime": f"{record.updated.isoformat()[:19]}Z"}]
+    return status

@@ -1,0 +1,88 @@
+"""The options that commands share. `--help` imports this module, so it imports nothing heavy."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Final
+
+from typer import Argument, Option
+
+from agentrun_cli.errors import Problem
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+
+
+class TraceFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JSONL = "jsonl"
+    YAML = "yaml"
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where a command looks for runs."""
+
+    local: bool = False
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+    everywhere: bool = False
+
+    def check_secrets(self, options: Sequence[str]) -> None:
+        if options and not self.local:
+            raise Problem("--secret is for --local: on a cluster, a run reads the Secrets of its namespace")
+
+    def command(self, *words: str, namespace: str | None = None) -> str:
+        """A command for the user to copy, which looks in the same place."""
+        given = {"-n": namespace or self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        options = [word for flag, value in given.items() if value for word in (flag, value)]
+        return shlex.join(["agentrun", *words, *options, *(["--local"] if self.local else [])])
+
+
+Name = Annotated[str, Argument(metavar="RUN", help="The run's name.")]
+Names = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs by name. Default: all that match.")]
+Files = Annotated[list[str], Argument(metavar="FILE...", help="YAML or JSON files, folders of them, or - for stdin.")]
+Local = Annotated[bool, Option("--local", help="Use no cluster: keep runs under $AGENTRUN_HOME.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")]
+Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context.")]
+Kubeconfig = Annotated[str | None, Option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config.")]
+Selector = Annotated[str | None, Option("--selector", "-l", metavar="LABELS", help="Such as batch=7,team!=a.")]
+Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="From this long ago (90m, 7d), or this date or time in UTC.")]
+Digest = Annotated[str | None, Option(metavar="sha256:...", help="Decide exactly this call, without being asked.")]
+Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Why, for the record.")]
+Secrets = Annotated[
+    list[str] | None,
+    Option("--secret", metavar="NAME/KEY=VARIABLE", help="With --local: take a Secret's key from the environment."),
+]
+
+_UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def moment(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text):
+            seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text))
+            return datetime.now(UTC) - timedelta(seconds=seconds)
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Problem(f"{flag}: give a span such as 90m or 7d, or a time such as 2027-01-31T09:00") from None
