@@ -1187,6 +1187,7 @@ spec:
                     - PodLost
                     - RunnerCrashed
                     - AgentFailed
+                    - QueueBudget
                     - JournalLimit
                     - Cancelled
                     - ApprovalDenied
@@ -1389,12 +1390,16 @@ spec:
                 description: Pods lost, which count toward maxRestarts.
                 format: int64
                 type: integer
+              journalEvents:
+                description: How many events the journal had, when this was written.
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation of the spec that this describes.
                 format: int64
                 type: integer
               conditions:
-                description: Admitted, Complete and Succeeded.
+                description: Admitted, Complete, Succeeded and, if it ever was, Suspended.
                 items:
                   properties:
                     type:

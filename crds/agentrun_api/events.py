@@ -79,7 +79,11 @@ class Pinned(Record):
 
 
 class Requested(Record):
-    """The intent to send a model request, which reserves `prompt + cap` tokens and `cost`."""
+    """The intent to send a model request, which reserves `prompt + cap` tokens and `cost`.
+
+    Content, from the gateway only: the `messages` that no earlier event shows, each a `role` and its `content` as text;
+    how many more were `omitted`; and, when they change, the names of the `tools` offered and of those `dropped`.
+    """
 
     type: Literal["Requested"] = "Requested"
     request: int
@@ -187,6 +191,15 @@ class Decided(Record):
     time: datetime
 
 
+class Answered(Record):
+    """The user's own agent has exited, and only the kubelet knows how: the operator ends the run.
+
+    Content: the `answer`, if there is one, or the `problem` with the result file.
+    """
+
+    type: Literal["Answered"] = "Answered"
+
+
 class Draining(Record):
     """The pod is to finish what is in flight and go. Nothing new is cleared for it. Content: `message`."""
 
@@ -214,6 +227,8 @@ class Stop(Record):
     observed: str | None = None
     prompt: int | None = None
     """The bound of the request that was not sent, by which `replay` reaches the same verdict."""
+    wanted: int | None = None
+    """Its output cap, from the gateway, where `target` is its model. Default: the model's own."""
 
 
 class WindingUp(Record):
@@ -245,6 +260,7 @@ Fact = Annotated[
     | Returned
     | Asked
     | Decided
+    | Answered
     | Draining
     | Released
     | WindingUp

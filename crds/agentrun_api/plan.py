@@ -9,7 +9,7 @@ from pydantic import Field
 from agentrun_api.base import JsonObject, Record, SecretKeyRef
 from agentrun_api.limits import ResolvedLimits
 from agentrun_api.model import Model, Network, Pricing
-from agentrun_api.tools import Effect, Http, Mcp, Python, Value
+from agentrun_api.tools import Effect, EnvVar, Http, Mcp, Python, Value
 
 
 class ToolRule(Record):
@@ -89,12 +89,14 @@ class Plan(Record):
     servers: dict[str, Mcp] = {}
     network: Network | None = None
     """The network for tools."""
+    agent_env: tuple[EnvVar, ...] = ()
+    """The environment of the user's own agent. The runner needs its Secrets too, to keep them out of traces."""
 
     def own_secrets(self) -> dict[str, SecretKeyRef]:
         """The Secret keys, in the run's namespace, that the runner needs, by `secret_id`."""
         values: list[Value] = [header for tool in self.tools if tool.http for header in tool.http.headers]
         values += [value for server in self.servers.values() for value in (*server.headers, *server.env)]
-        refs = [value.secret_key_ref for value in values]
+        refs = [value.secret_key_ref for value in (*values, *self.agent_env)]
         refs += [model.api_key_secret_ref for model in self.models if not model.listed]
         return {secret_id(ref): ref for ref in refs if ref}
 

@@ -48,6 +48,7 @@ class Reason(StrEnum):
     POD_LOST = "PodLost", Layer.INFRASTRUCTURE
     RUNNER_CRASHED = "RunnerCrashed", Layer.INFRASTRUCTURE
     AGENT_FAILED = "AgentFailed", Layer.INFRASTRUCTURE
+    QUEUE_BUDGET = "QueueBudget", Layer.INFRASTRUCTURE
     JOURNAL_LIMIT = "JournalLimit", Layer.INFRASTRUCTURE
 
     CANCELLED = "Cancelled", Layer.USER

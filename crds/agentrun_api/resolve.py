@@ -54,6 +54,7 @@ def resolve(run: AgentRun, queue: AgentQueue | None) -> Plan:
         tools=tuple(tool for tool, _ in tools),
         servers={tool.name: tool.mcp for tool in spec.tools if tool.mcp},
         network=network,
+        agent_env=spec.agent.env if spec.agent else (),
     )
 
 

@@ -21,6 +21,7 @@ from agentrun_api.events import (
     Replied,
     Resolved,
     Returned,
+    Started,
     Stop,
     WindingUp,
     Withheld,
@@ -64,6 +65,8 @@ class State:
     doubted: set[str] = field(default_factory=set)
     """The tools whose next call needs an approval, because one of theirs has an unknown outcome."""
     approved: set[str] = field(default_factory=set)
+    inherited: frozenset[CallKey] = frozenset()
+    """The Write calls that the user's own agent was handed in an earlier pod, and has forgotten."""
 
     failures: int = 0
     failed_tool: str | None = None
@@ -95,6 +98,9 @@ class State:
                 self.approved.add(fact.digest)
             case Decided() if asked:
                 self.pending.pop(asked.call, None)
+            case Started() if self.policy.agent:
+                writers = {name for name, rule in self.policy.tools.items() if rule.effect is Effect.WRITE}
+                self.inherited = frozenset(key for key in self.repeats if key[0] in writers)
             case Resolved():
                 self.policy = fact.policy
             case Pinned():

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import NoReturn
+from pathlib import Path
+from typing import IO, NoReturn
 
+from agentrun_api.agent import instead_of_release
 from agentrun_api.base import Rejection
-from agentrun_api.events import Cause, Entry, Event, Released, Resolved, Started, ending
+from agentrun_api.events import Answered, Cause, Entry, Event, Released, Resolved, Started, Stop, ending
 from agentrun_api.journal import Farewell, Fenced, Handover, Journal, JournalGone, JournalUnavailable
 from agentrun_api.plan import Plan
 from agentrun_api.progress import in_full
 from agentrun_api.reasons import Reason
-from agentrun_runner.exits import AlreadyEnded, Exit, Halt, Leaving, OverBudget, Park
+from agentrun_runner.exits import AgentExited, AlreadyEnded, Exit, Halt, Leaving, OverBudget, Park
 from agentrun_runner.guards import violation
 from agentrun_runner.loop import Loop
 from agentrun_runner.privacy import Privacy
@@ -36,11 +38,16 @@ async def execute(
     *,
     observe: Listener | None = None,
     agent_command: Sequence[str] | None = None,
+    agent_output: IO[bytes] | None = None,
+    agent_folder: Path | None = None,
 ) -> Farewell | None:
     """Returns None if the journal holds the run's ending or this attempt's release, and otherwise says why not.
 
     `secrets` are keyed by `secret_id`. After `interrupt` nothing new is sent, and the journal is asked whether the run
     has ended. `observe` is given each entry, unredacted, once it is durable.
+
+    The user's own agent is either `agent_command`, a child process that prints to `agent_output` or else to stderr, or
+    a container beside this one that shares `agent_folder`, and whose exit `interrupt` announces.
     """
     try:
         handover = await journal.handover()
@@ -51,8 +58,18 @@ async def execute(
     session = _session(journal, handover, secrets, observe)
     # Tools and agents are shut down after the ending is recorded, so that a slow one cannot hold it up.
     async with AsyncExitStack() as resources:
+
+        async def attempt() -> NoReturn:
+            if not session.plan.policy.agent:
+                await _run_loop(session, handover.events, resources)
+            # The gateway brings an HTTP server, which the built-in loop does not pay to import.
+            from agentrun_runner.gateway import Child, Neighbour, run_gateway
+
+            agent = Neighbour(agent_folder, interrupt) if agent_folder else Child(agent_command or (), agent_output)
+            await run_gateway(session, handover.events, agent, resources)
+
         try:
-            return await _conclude(session, await _play(session, handover.events, interrupt, resources, agent_command))
+            return await _conclude(session, await _play(session, interrupt, attempt))
         except _JOURNAL_ERRORS as error:
             return _farewell(error, session.recorder.unsent_outcomes())
 
@@ -69,17 +86,11 @@ def _session(journal: Journal, handover: Handover, own: Mapping[str, str], obser
     return Session(handover.uid, handover.key, plan, secrets, privacy, recorder)
 
 
-async def _play(
-    session: Session,
-    earlier: Sequence[Event],
-    interrupt: asyncio.Event,
-    resources: AsyncExitStack,
-    agent_command: Sequence[str] | None,
-) -> Exit:
+async def _play(session: Session, interrupt: asyncio.Event, attempt: Callable[[], Awaitable[NoReturn]]) -> Exit:
     try:
         async with watched(session.recorder, interrupt):
             _check_secrets(session)
-            await _run_loop(session, earlier, resources)
+            await attempt()
     except Exit as way_out:
         return way_out
     except Rejection as error:
@@ -115,7 +126,7 @@ def _check_secrets(session: Session) -> None:
 
 
 async def _conclude(session: Session, way_out: Exit) -> Farewell | None:
-    recorder, progress = session.recorder, session.state.progress
+    recorder, policy, progress = session.recorder, session.state.policy, session.state.progress
     if isinstance(way_out, Leaving):
         await recorder.flush(ask=True)
     if isinstance(recorder.exit, AlreadyEnded):
@@ -130,12 +141,22 @@ async def _conclude(session: Session, way_out: Exit) -> Farewell | None:
                 recorder.stage_entry(first)
             released = Released(attempt=progress.attempt, cause=way_out.cause, model=way_out.model)
             recorder.stage(released, {"message": way_out.message})
+        case AgentExited(answered=answered):
+            recorder.stage(Answered(), answered)
+        case OverBudget() if policy.agent:
+            message = (
+                "The queue's budget does not cover the next model request, and your own agent cannot wait for it. "
+                "Submit the run again in the next period, or ask for a higher budget."
+            )
+            recorder.stage_entry(ending(Stop(reason=Reason.QUEUE_BUDGET), message))
         case OverBudget(requested=requested):
             released = Released(attempt=progress.attempt, cause=Cause.BUDGET, needs=in_full(requested))
             recorder.stage(released, {"message": "The queue's budget does not cover the next model request."})
         case _ if progress.draining:
             released = Released(attempt=progress.attempt, cause=progress.draining)
-            recorder.stage(released, {"message": "The runner finished what was in flight, and gave up its pod."})
+            message = "The runner finished what was in flight, and gave up its pod."
+            lost = instead_of_release(policy, progress, released.cause, f"The pod was taken away ({released.cause}).")
+            recorder.stage_entry(lost or Entry(fact=released, content={"message": message}))
         case _:
             return Farewell(cause=Cause.LOST, message="The pod was told to stop.")
     await recorder.flush()

@@ -1,5 +1,6 @@
 """The ways out of an attempt. Each is raised where it is found, and recorded in one place: `execute`."""
 
+from agentrun_api.base import JsonObject
 from agentrun_api.events import Cause, Entry, Requested
 from agentrun_runner.guards import Violation
 
@@ -31,6 +32,13 @@ class OverBudget(Exit):
 
 class Leaving(Exit):
     """The pod is being taken away, so nothing new may start."""
+
+
+class AgentExited(Exit):
+    """The agent's container has stopped. `answered` is the content of the runner's last event."""
+
+    def __init__(self, answered: JsonObject) -> None:
+        self.answered = answered
 
 
 class AlreadyEnded(Exit):

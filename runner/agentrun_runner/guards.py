@@ -194,6 +194,17 @@ def outcome_unknown(state: State, call: Proposal) -> Violation | None:
     )
 
 
+def made_before_restart(state: State, call: Proposal) -> Violation | None:
+    if key_of(call) not in state.inherited:
+        return None
+    return violation(
+        Reason.REPEAT_GUARD,
+        f"The agent started again, and the model kept asking for a call to {call.tool} that was made before that.",
+        advice="This exact call was already made, before a restart. Go on from there.",
+        target=call.tool,
+    )
+
+
 def repeated(state: State, call: Proposal) -> Violation | None:
     own = state.policy.tools[call.tool].max_repeats
     limit, sent = own or state.policy.limits.max_repeats, state.times_sent(call)
@@ -232,6 +243,7 @@ CALL_CHECKS: Final[tuple[Callable[[State, Proposal], Violation | None], ...]] = 
     tool_not_allowed,
     invalid_arguments,
     outcome_unknown,
+    made_before_restart,
     repeated,
     out_of_calls,
 )

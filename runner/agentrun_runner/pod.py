@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from agentrun_api import journal
+from agentrun_api.agent import ENV_FOLDER
 from agentrun_api.events import Entry
 from agentrun_api.journal import Farewell
 from agentrun_runner.execute import execute
@@ -27,9 +28,14 @@ async def serve(environment: Mapping[str, str]) -> int:
     interrupt = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, interrupt.set)
+    folder = Path(environment[ENV_FOLDER]) if ENV_FOLDER in environment else None
+    if folder and not _is_first(folder):
+        # The kubelet restarts a sidecar, and remembers one earlier exit. It must stay the first process's.
+        await interrupt.wait()
+        return 0
     client = JournalClient(url, uid, ca, Path(token_file))
     try:
-        farewell = await execute(client, environment, interrupt, observe=_log)
+        farewell = await execute(client, environment, interrupt, observe=_log, agent_folder=folder)
     finally:
         await client.close()
     if farewell is None:
@@ -37,6 +43,14 @@ async def serve(environment: Mapping[str, str]) -> int:
     print(farewell.message, file=sys.stderr)
     Path(environment.get(journal.ENV_TERMINATION_FILE, "/dev/termination-log")).write_text(_fitted(farewell))
     return 1
+
+
+def _is_first(folder: Path) -> bool:
+    try:
+        (folder / ".runner").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _log(entry: Entry) -> None:

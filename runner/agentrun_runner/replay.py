@@ -161,7 +161,8 @@ class _Judge:
         if state and not found:
             if stop.prompt is not None:
                 model = stop.target or next(iter(state.policy.models))
-                request = Request(model, stop.prompt, state.policy.models[model].max_output_tokens)
+                wanted = state.policy.models[model].max_output_tokens if stop.wanted is None else stop.wanted
+                request = Request(model, stop.prompt, wanted)
                 verdict = guards.before_request(state, now, request)
                 found = verdict if isinstance(verdict, Violation) else None
             elif stop.reason in _BY_LIMITS:

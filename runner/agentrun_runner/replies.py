@@ -113,6 +113,11 @@ def assistant_message(content: JsonObject) -> JsonObject:
     return message | {"content": message["content"] or None, "tool_calls": calls}
 
 
+def revised(note: str | None) -> str:
+    """What the model is told of a call that a person sent back."""
+    return f"The call was not made. The person who reviewed it says: {note or 'Try another way.'}"
+
+
 def _unique_id(given: str | None, number: int, *taken: Container[str]) -> str:
     own = (f"c{number:08}" for number in count(number))  # nine letters and digits suit every server
     candidate = given or next(own)

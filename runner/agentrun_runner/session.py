@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Final
+from typing import Final, NamedTuple
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import (
@@ -43,6 +43,13 @@ _FIRST_BACKOFF: Final = 0.5
 _LONGEST_BACKOFF: Final = 15.0
 
 
+class Shown(NamedTuple):
+    """What the trace shows of a request that the journal's earlier events do not spell out."""
+
+    content: JsonObject
+    hide: tuple[str, ...] = ()
+
+
 @dataclass(slots=True)
 class Session:
     """One attempt at one run."""
@@ -67,7 +74,7 @@ class Session:
         return ModelClient(model, self.secrets[model.key_id] if model.key_id else None)
 
     async def ask(
-        self, client: ModelClient, model: PlannedModel, prompt: Prompt, wanted: int
+        self, client: ModelClient, model: PlannedModel, prompt: Prompt, wanted: int, shown: Shown | None = None
     ) -> tuple[Requested, Reply]:
         """One step, with its retries, each checked and recorded first. With `wanted` 0 it asks for embeddings.
 
@@ -75,7 +82,8 @@ class Session:
         """
         retries = 0
         while True:
-            requested = await self._clear(Request(model.name, prompt.bound, wanted), len(prompt.members))
+            requested = await self._clear(Request(model.name, prompt.bound, wanted), len(prompt.members), shown)
+            shown = None
             answer = await (client.send(prompt.members, requested.cap) if wanted else client.embed(prompt.members))
             if isinstance(answer, Reply):
                 return requested, answer
@@ -156,7 +164,7 @@ class Session:
     def _writes(self, tool: str) -> bool:
         return self.state.policy.tools[tool].effect is Effect.WRITE
 
-    async def _clear(self, request: Request, size: int) -> Requested:
+    async def _clear(self, request: Request, size: int, shown: Shown | None) -> Requested:
         while True:
             self.recorder.check()
             verdict = guards.before_request(self.state, self.now(), request)
@@ -174,7 +182,7 @@ class Session:
             cost=self.state.policy.models[request.model].cost(request.prompt, verdict.cap),
             squeezed_by=verdict.squeezed_by,
         )
-        self.recorder.stage(requested)
+        self.recorder.stage(requested, *shown or ())
         await self.recorder.commit()
         return requested
 

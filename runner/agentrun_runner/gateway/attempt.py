@@ -1,0 +1,65 @@
+"""One attempt at a run with `spec.agent`: open the gateway, start the agent, and wait for the first way out."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Final, NoReturn
+
+from aiohttp import web
+
+from agentrun_api.events import Ended, Entry, Withheld
+from agentrun_runner.gateway.agents import Agent, read_answer
+from agentrun_runner.gateway.server import Server
+from agentrun_runner.gateway.steps import Steps
+from agentrun_runner.gateway.work import Work
+from agentrun_runner.schemas import check_schemas
+from agentrun_runner.session import Session
+
+PARTING_SECONDS: Final = 1.0
+"""How long an agent that is told of a stop has to exit by itself."""
+
+
+async def run_gateway(session: Session, earlier: Sequence[Entry], agent: Agent, resources: AsyncExitStack) -> NoReturn:
+    """Leaves by an `Exit`. Once that is recorded, closing `resources` tells the agent, and then stops it."""
+    plan, recorder = session.plan, session.recorder
+    assert plan.policy.agent
+    check_schemas(plan)
+    session.recall(earlier)
+    session.settle_lost_calls()
+    if session.state.pending:  # their requests went with an earlier pod
+        recorder.stage(Withheld(calls=tuple(session.state.pending)))
+    await recorder.commit()  # a fenced runner must start no agent
+
+    clients = {model.name: await resources.enter_async_context(session.client_for(model)) for model in plan.models}
+    steps, work = Steps(session, clients, plan.policy.agent.approval_hold_seconds), Work(recorder)
+    server = Server(session, steps, work, agent.key)
+    await agent.start(session, await _listen(server, agent.port, resources), resources)
+    why = ["PodLost", "This pod no longer holds the run."]
+
+    def note_ending(entry: Entry) -> None:
+        if isinstance(entry.fact, Ended):
+            why[:] = entry.fact.stop.reason, (entry.content or {}).get("message", "")
+
+    async def part() -> None:
+        server.stop(*why)
+        if server.open_requests:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(agent.wait(), PARTING_SECONDS)
+
+    async def outlive() -> NoReturn:
+        await agent.wait()
+        raise agent.way_out(read_answer(agent.folder, steps.transcript.last_text))
+
+    recorder.listeners.append(note_ending)
+    resources.push_async_callback(part)
+    await work.run(outlive())
+
+
+async def _listen(server: Server, port: int, resources: AsyncExitStack) -> int:
+    handler = web.Server(server.handle, handler_cancellation=True, access_log=None, read_bufsize=2**20)
+    runner = web.ServerRunner(handler, shutdown_timeout=0.1)
+    await runner.setup()
+    resources.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+    bound: int = runner.addresses[0][1]
+    return bound
