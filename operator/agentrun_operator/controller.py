@@ -148,7 +148,7 @@ class Controller:
                 self._every(lambda: max(POLL_SECONDS, len(self._with_pod) / POLLED_PER_SECOND), self._poll)
             )
             tasks.create_task(self._every(lambda: BUDGET_SECONDS, self._gate.review_budgets))
-            tasks.create_task(self._every(lambda: CRD_SECONDS, self._check_crds))
+            tasks.create_task(self._every(lambda: 2 if self.crd_problem else CRD_SECONDS, self._check_crds))
             tasks.create_task(self._every(lambda: CRD_SECONDS, self.trust.refresh))
             tasks.create_task(self._every(lambda: CRD_SECONDS, self._await_kueue))
 
@@ -190,9 +190,8 @@ class Controller:
 
     async def _check_crds(self) -> None:
         problem = await outdated(self._kube)
-        if problem:
-            log.error("%s", problem)
         if problem != self.crd_problem:
+            log.log(logging.ERROR if problem else logging.INFO, "%s", problem or "The CRDs are up to date")
             self.crd_problem = problem
             if self.loaded:
                 self._open_gate()

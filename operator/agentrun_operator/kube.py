@@ -5,13 +5,11 @@
 
 import asyncio
 import base64
-import os
 from collections.abc import AsyncIterator, Mapping
-from typing import Final, Self
+from typing import Final
 
 import aiohttp
 import orjson
-from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
@@ -41,18 +39,6 @@ class Kube:
         self._configuration = configuration
         self.server: str = configuration.host.rstrip("/")
         self._session = self.session()
-
-    @classmethod
-    async def connect(cls) -> Self:
-        """With KUBECONFIG if it is set, else as the pod's service account, else with ~/.kube/config."""
-        configuration = Configuration()
-        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
-            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-        else:
-            await config.load_kube_config(  # type: ignore[no-untyped-call]
-                os.environ.get("KUBECONFIG"), client_configuration=configuration, persist_config=False
-            )
-        return cls(configuration)
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A new session that signs each request with the current credentials."""

@@ -1,22 +1,17 @@
 """The operator's settings. Each field is read from the environment as AGENTRUN_ and its name in capitals."""
 
 import socket
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
+from pydantic import Field, Json
 
 from agentrun_api.base import JsonObject
+from agentrun_journal import settings
 
-_PREFIX = "AGENTRUN_"
 
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Settings(settings.Settings):
     namespace: str
-    database_url: str = Field(repr=False)
     journal_url: str
     runner_image: str
     runner_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
@@ -40,14 +35,3 @@ class Settings(BaseModel):
     lease: str | None = None
     pod_name: str = Field(default_factory=socket.gethostname)
     http_port: int = 8080
-    log_level: str = "INFO"
-
-    @classmethod
-    def read(cls, environment: Mapping[str, str]) -> Self:
-        """Raises a ValueError that names each bad variable, and quotes none."""
-        given = {name: value for name in cls.model_fields if (value := environment.get(_PREFIX + name.upper()))}
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            faults = (f"{_PREFIX}{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-            raise ValueError("; ".join(faults)) from None
