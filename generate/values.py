@@ -29,6 +29,7 @@ _NARROWED: Final[dict[str, JsonObject]] = {
     "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
     "imagePullSecrets": {"items": _closed({"name": _TEXT}, "name")},
     "replicas": {"minimum": 0},
+    "keepPodSeconds": {"minimum": 0},
     "logLevel": {"enum": ["DEBUG", "INFO", "WARNING", "ERROR"]},
     "resources": _closed({"requests": _QUANTITIES, "limits": _QUANTITIES}),
     "tolerations": {"items": _closed(_TOLERATION | {"tolerationSeconds": {"type": "integer"}})},

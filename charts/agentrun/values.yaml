@@ -25,6 +25,8 @@ operator:
   drainSeconds: 30
   # -- How long a fenced pod on an unreachable node keeps its quota before it is deleted by force.
   lostNodeSeconds: 60
+  # -- How long an ended run's stopped pod stays, for its logs.
+  keepPodSeconds: 600
 
 journal:
   # -- The journal container's resources.

@@ -1,0 +1,68 @@
+"""The installed release: its values, its leader and its metrics."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from urllib.request import ProxyHandler, build_opener
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from chart import CHART
+from cluster import SYSTEM, api, command, eventually
+
+get = build_opener(ProxyHandler({})).open
+
+
+def helm(*arguments, **options):
+    return command("helm", "--namespace", SYSTEM, *arguments, **options).stdout
+
+
+def values():
+    return json.loads(helm("get", "values", "agentrun", "--output=json"))
+
+
+def install(values):
+    """Install or upgrade to exactly these values, and wait until the pods are ready."""
+    options = ("--install", "--reset-values", "--values=-", "--force-conflicts", "--wait", "--history-max=3")
+    helm("upgrade", "agentrun", CHART, *options, stdin=json.dumps(values))
+
+
+def leader():
+    """The pod that holds the Lease, once there is one."""
+
+    def holder():
+        lease = api(f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/agentrun-operator")
+        name = lease and lease["spec"].get("holderIdentity")
+        return name and api(f"/api/v1/namespaces/{SYSTEM}/pods/{name}")
+
+    return eventually(holder, "a leader")
+
+
+@contextmanager
+def process(*arguments, **options):
+    with subprocess.Popen(list(map(str, arguments)), text=True, **options) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+@contextmanager
+def metrics_address(pod):
+    """A local host:port for a pod's metrics. The NetworkPolicy shuts out the API server's proxy."""
+    forward = ("kubectl", "--namespace", SYSTEM, "port-forward", pod["metadata"]["name"], ":8080")
+    with process(*forward, stdout=subprocess.PIPE) as child:
+        yield re.search(r"127\.0\.0\.1:\d+", child.stdout.readline())[0]
+
+
+def terminations(pod, queue):
+    """The counts by reason that this pod exports for a queue, without the zeros."""
+    with metrics_address(pod) as address, get(f"http://{address}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {
+        sample.labels["reason"]: sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == "agentrun_terminations_total" and sample.labels["queue"] == queue and sample.value
+    }
