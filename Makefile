@@ -36,6 +36,7 @@ lint: setup ## Check style, types and layers
 
 test: lint ## Lint, then run every test
 	$(BIN)/pytest --ignore tests/cluster
+	$(BIN)/python -m benchmarks.environments frameworks # now, since the cluster may have no outside network
 	@$(DEVCLUSTER) test $(HELM_ARGS)
 
 bench: setup ## Run every benchmark
