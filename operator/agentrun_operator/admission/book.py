@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .decide import decide
 from .explain import explain, never_fits
-from .model import Amounts, Decision, Eviction, Figures, Hold, Holder, Queue, Quota, Run, Wait
+from .model import Amounts, Decision, Figures, Hold, Holder, Queue, Quota, Run, Wait
 from .snapshot import Member, Snapshot
 
 _Cohort = tuple[str, str]
@@ -58,7 +58,7 @@ class Book:
         """The run wants quota and holds none: it is new, or its pod has stopped."""
         if self._runs.get(run.key) == run and not self.holder(run.key):
             return
-        self.forget(run.key)
+        self._remove(run.key)
         member = self._member(run.queue)
         self._runs[run.key] = run
         member.enqueue(run)
@@ -70,7 +70,7 @@ class Book:
         holder = Holder(run, since, stopping=bool(held and held.stopping))
         if holder == held:
             return
-        self.forget(run.key)
+        self._remove(run.key)
         member = self._member(run.queue)
         snapshot = self._touch(member)
         self._runs[run.key], member.holders[run.key] = run, holder
@@ -87,37 +87,22 @@ class Book:
 
     def forget(self, key: str) -> None:
         """The run neither holds quota nor wants any."""
-        run = self._runs.pop(key, None)
-        if run is None:
-            return
-        member = self._members[run.queue]
-        snapshot = self._touch(member)
-        if holder := member.holders.pop(key, None):
-            snapshot.now.release(member.queue, run.requests)
-            if not holder.stopping:
-                snapshot.soon.release(member.queue, run.requests)
-        else:
-            member.dequeue(run)
-            snapshot.preemptors.pop(key, None)
-        self._tidy(member)
+        if run := self._runs.get(key):
+            self._snapshot(self._members[run.queue]).victims.pop(key, None)
+            self._remove(key)
 
     def decide(self, now: float) -> Decision:
         """Decide each cohort that has changed. On return the admitted hold quota and the evicted are stopping."""
-        admissions: list[Run] = []
-        evictions: list[Eviction] = []
-        preemptors: list[Run] = []
-        for snapshot in [self._snapshots[cohort] for cohort in self._changed if cohort in self._snapshots]:
-            decision = decide(snapshot)
-            for run in decision.admissions:
-                self.occupy(run, now)
-            for eviction in decision.evictions:
-                self.stopping(eviction.run.key)
-            snapshot.preemptors = {run.key: run for run in decision.preemptors}
-            admissions += decision.admissions
-            evictions += decision.evictions
-            preemptors += decision.preemptors
+        decisions = [
+            self._decide(self._snapshots[name], now) for name in list(self._changed) if name in self._snapshots
+        ]
         self._changed.clear()
-        return Decision(tuple(admissions), tuple(evictions), tuple(preemptors))
+        return Decision(
+            admissions=tuple(run for decision in decisions for run in decision.admissions),
+            evictions=tuple(eviction for decision in decisions for eviction in decision.evictions),
+            claims=tuple(run for decision in decisions for run in decision.claims),
+            preemptors=tuple(run for decision in decisions for run in decision.preemptors),
+        )
 
     def holder(self, key: str) -> Holder | None:
         run = self._runs.get(key)
@@ -150,6 +135,32 @@ class Book:
             available={resource: ledger.available(member.queue, resource) for resource in member.queue.quotas},
             share=ledger.share(member.queue),
         )
+
+    def _decide(self, snapshot: Snapshot, now: float) -> Decision:
+        decision = decide(snapshot)
+        for run in decision.admissions:
+            self.occupy(run, now)
+        for eviction in decision.evictions:
+            self.stopping(eviction.run.key)
+            if eviction.preemptor:
+                snapshot.victims.setdefault(eviction.preemptor.key, set()).add(eviction.run.key)
+        snapshot.preemptors = {run.key: run for run in decision.preemptors}
+        return decision
+
+    def _remove(self, key: str) -> None:
+        run = self._runs.pop(key, None)
+        if run is None:
+            return
+        member = self._members[run.queue]
+        snapshot = self._touch(member)
+        if holder := member.holders.pop(key, None):
+            snapshot.now.release(member.queue, run.requests)
+            if not holder.stopping:
+                snapshot.soon.release(member.queue, run.requests)
+        else:
+            member.dequeue(run)
+            snapshot.preemptors.pop(key, None)
+        self._tidy(member)
 
     def _member(self, name: str) -> Member:
         if name not in self._members:

@@ -103,8 +103,10 @@ class Eviction:
 class Decision:
     admissions: tuple[Run, ...] = ()
     evictions: tuple[Eviction, ...] = ()
+    claims: tuple[Run, ...] = ()
+    """Waiting runs that will fit once the runs that are stopping have stopped."""
     preemptors: tuple[Run, ...] = ()
-    """Waiting runs whose victims are still stopping. They go first in the next decision."""
+    """The claims for which runs were evicted. They go first in the next decision."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """Chooses whom to evict so that one waiting run fits.
 
 Victims are taken from the queue with the highest share first: the preemptor's own queue, or one that borrows a
-resource that is short. Within a queue, the lowest priority goes first, then the newest admission. Victims are removed
-until the run fits, and then those that were not needed are put back. If the run cannot fit, nobody is evicted.
+resource that is short. Within a queue, the lowest priority goes first, then the newest admission, then the newest
+run. Victims are removed until the run fits, and then those that were not needed are put back. If the run cannot fit,
+nobody is evicted.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from heapq import heapify, heappop, heappush
 
@@ -12,9 +14,13 @@ from .ledger import Ledger
 from .model import Eviction, EvictionCause, Holder, Policy, Queue, Run
 
 Holders = Callable[[str], Iterable[Holder]]
+_Rank = tuple[bool, int, float, float, str]
+
+NOT_STARTED = math.inf
+"""The `since` of a run that this decision has placed. It goes before any that would lose work."""
 
 
-def permits(policy: Policy, preemptor: Run, priority: int) -> bool:
+def permits(policy: Policy, preemptor: Run, priority: float) -> bool:
     return policy == "Any" or (policy == "LowerPriority" and priority < preemptor.priority)
 
 
@@ -40,8 +46,9 @@ def find_victims(
     return _Search(run, queues, short, ledger).among(candidates) if candidates else None
 
 
-def _rank(holder: Holder) -> tuple[int, float, str]:
-    return holder.run.priority, -holder.since, holder.run.key
+def _rank(holder: Holder) -> _Rank:
+    has_started = holder.since != NOT_STARTED
+    return has_started, holder.run.priority, -holder.since, -holder.run.created, holder.run.key
 
 
 class _Search:
@@ -67,7 +74,7 @@ class _Search:
         each queue may go if its queue has a higher share before.
         """
 
-        def turn(name: str) -> tuple[float, bool, tuple[int, float, str], str]:
+        def turn(name: str) -> tuple[float, bool, _Rank, str]:
             own = name == self.queue.name
             return -self._share(self.queues[name]), own, _rank(candidates[name][-1]), name
 

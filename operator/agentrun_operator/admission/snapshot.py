@@ -62,3 +62,5 @@ class Snapshot:
     soon: Ledger = field(default_factory=Ledger)
     """What will be held once the runs that are stopping have stopped."""
     preemptors: dict[str, Run] = field(default_factory=dict)
+    victims: dict[str, set[str]] = field(default_factory=dict)
+    """By run, the runs that have been evicted for it."""
