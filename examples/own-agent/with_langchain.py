@@ -1,0 +1,12 @@
+"""An ordinary LangChain agent."""
+
+import os
+
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from rooms import INSTRUCTIONS, book_room, check_slot, find_rooms
+
+model = ChatOpenAI(model=os.environ["MODEL"])
+agent = create_agent(model, [find_rooms, check_slot, book_room], system_prompt=INSTRUCTIONS)
+state = agent.invoke({"messages": [{"role": "user", "content": os.environ["AGENTRUN_TASK"]}]})
+print(state["messages"][-1].content)

@@ -1,0 +1,22 @@
+"""An ordinary pydantic-ai agent. Its answer is a `Booking`, or else text."""
+
+import os
+
+from pydantic import BaseModel
+from pydantic_ai import Agent
+from pydantic_ai.models.openai import OpenAIChatModel
+from rooms import INSTRUCTIONS, book_room, check_slot, find_rooms
+
+
+class Booking(BaseModel):
+    room: str
+    reference: str
+
+
+agent = Agent(
+    OpenAIChatModel(os.environ["MODEL"]),
+    instructions=INSTRUCTIONS,
+    tools=[find_rooms, check_slot, book_room],
+    output_type=[Booking, str],
+)
+print(repr(agent.run_sync(os.environ["AGENTRUN_TASK"]).output))
