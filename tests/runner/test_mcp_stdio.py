@@ -61,6 +61,12 @@ async def test_each_shape_of_result_reaches_the_model_over_one_connection(lab, s
     assert len(keys) == 5
 
 
+async def test_a_server_that_dies_of_the_newer_greeting_gets_the_older_one(server):
+    async with opened(server.spec("echo", env=[{"name": "FRAGILE", "value": "1"}])) as tools:
+        assert (await tools["echo"].call({}, "key")).ok
+    assert (server.count("server/discover"), server.count("initialize")) == (1, 1)
+
+
 async def test_is_error_is_a_failed_call(lab, server):
     lab.tools.append(server.spec("broken"))
     lab.model(lambda number, _: call("broken", issue=number))

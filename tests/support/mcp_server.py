@@ -24,6 +24,8 @@ def text(words, **more):
 def result(message):
     """The result of a request, or None if it gets none."""
     method, params = message.get("method"), message.get("params", {})
+    if method == "server/discover" and os.environ.get("FRAGILE"):
+        sys.exit("unknown method")
     if method == "initialize":
         info = {"name": "scripted", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}

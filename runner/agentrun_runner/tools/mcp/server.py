@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import aiohttp
 import httpx2
@@ -116,6 +116,19 @@ class Server:
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Connection]:
+        async with AsyncExitStack() as stack:
+            try:
+                session, child = await stack.enter_async_context(self._greet("auto"))
+            except Unreachable:
+                if not self._spec.command:
+                    raise
+                # Asked for its revision, a server on an early Python SDK crashes.
+                session, child = await stack.enter_async_context(self._greet("legacy"))
+            yield Connection(session, await _list(session, {name for _, name in self._tools}), child)
+
+    @asynccontextmanager
+    async def _greet(self, mode: Literal["auto", "legacy"]) -> AsyncIterator[tuple[ClientSession, Child | None]]:
+        """Any error within, the caller's too, comes out as Unreachable."""
         child, exchange, command = None, Exchange(), self._spec.command
         EXCHANGE.set(exchange)
         try:
@@ -127,9 +140,9 @@ class Server:
                     client_info=types.Implementation(name="agentrun", version="1"),
                     validate_tool_results=False,  # the check would fail a call that has run
                     cache=None,
+                    mode=mode,
                 )
-                session = (await stack.enter_async_context(client)).session
-                yield Connection(session, await _list(session, {name for _, name in self._tools}), child)
+                yield (await stack.enter_async_context(client)).session, child
         except Exception as error:
             words = f" ({child.last_words(self._secrets.values())})" if child else ""
             raise Unreachable(explain(error, exchange) + words) from None
