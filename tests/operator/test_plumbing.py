@@ -1,0 +1,120 @@
+"""The work queue, the mirror, the API client and the CRD check."""
+
+import asyncio
+import time
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+from kubernetes.aio.client.configuration import Configuration
+
+from agentrun_api.crd import definitions
+from agentrun_operator.crd_check import fields_of
+from agentrun_operator.kube import ApiError, Kube
+from agentrun_operator.mirror import Mirror
+from agentrun_operator.workqueue import WorkQueue
+
+
+async def drained(work):
+    work.start()
+    async with asyncio.timeout(30):
+        while len(work):
+            await asyncio.sleep(0)
+
+
+async def test_a_quiet_tenant_does_not_wait_behind_a_flood_and_an_urgent_key_not_behind_its_own():
+    done = []
+
+    async def handle(key):
+        done.append(key)
+
+    work = WorkQueue(handle, print, workers=2, per_tenant=2)
+    for index in range(1000):
+        work.add("loud", f"loud-{index}")
+    work.add("quiet", "quiet")
+    work.add("loud", "loud-999", urgent=True)
+    await drained(work)
+    assert done[:3] == ["loud-999", "quiet", "loud-0"] and len(done) == 1001
+
+
+async def test_a_key_is_never_handled_twice_at_once_and_what_comes_meanwhile_is_not_lost():
+    steps = []
+
+    async def handle(key):
+        steps.append("begin")
+        if len(steps) == 1:
+            work.add("a", key)
+            work.add("a", key, urgent=True)
+        await asyncio.sleep(0)
+        steps.append("end")
+
+    work = WorkQueue(handle, print, workers=4, per_tenant=4)
+    work.add("a", "key")
+    await drained(work)
+    assert steps == ["begin", "end"] * 2
+
+
+async def test_a_failure_is_tried_again_and_the_sooner_of_two_timers_rings():
+    errors, succeeded = [], asyncio.Event()
+
+    async def handle(key):
+        if len(errors) < 2:
+            raise ValueError
+        succeeded.set()
+
+    work = WorkQueue(handle, lambda key, error: errors.append(key), workers=1, per_tenant=1)
+    work.start()
+    for delay in (3600, 0, 3600):
+        work.schedule("a", "key", time.time() + delay)
+    await asyncio.wait_for(succeeded.wait(), 30)
+    assert errors == ["key", "key"]
+
+
+def body(uid, version):
+    return {"metadata": {"uid": uid, "resourceVersion": str(version)}}
+
+
+def test_a_late_event_neither_undoes_a_newer_one_nor_brings_back_the_deleted():
+    changes = []
+    mirror = Mirror("", "v1", "pods", lambda seen, gone: changes.append((*seen["metadata"].values(), gone)))
+    mirror.see(body("a", 10))
+    mirror.see(body("a", 9))
+    mirror.lose(body("a", 11))
+    mirror.see(body("a", 10))
+    assert changes == [("a", "10", False), ("a", "11", True)]
+
+
+def test_a_list_removes_what_vanished_unseen_but_not_what_is_newer_than_itself():
+    mirror = Mirror("", "v1", "pods", lambda *_: None)
+    for uid, version in (("kept", 1), ("vanished", 2), ("newer", 21)):
+        mirror.see(body(uid, version))
+    mirror.sweep({"kept"}, 20)
+    mirror.see(body("deleted-before-the-list", 15))
+    assert set(mirror.objects) == {"kept", "newer"}
+
+
+async def test_the_client_waits_out_throttling_and_raises_a_refusal_with_its_message():
+    answers = [(429, {}), (429, {}), (200, {"kind": "Pod"}), (403, {"message": "exceeded quota"}), (404, {})]
+
+    async def answer(request):
+        assert request.headers["Authorization"] == "Bearer token"
+        status, data = answers.pop(0)
+        return web.json_response(data, status=status, headers={"Retry-After": "0"})
+
+    application = web.Application()
+    application.router.add_get("/pod", answer)
+    async with Server(application) as server:
+        kube = Kube(Configuration(host=str(server.make_url("")), api_key={"BearerToken": "Bearer token"}))
+        assert await kube.call("GET", "/pod") == {"kind": "Pod"}
+        with pytest.raises(ApiError, match="exceeded quota"):
+            await kube.call("GET", "/pod")
+        assert await kube.call("GET", "/pod", tolerate=(404,)) == {}
+    with pytest.raises(ApiError) as raised:
+        await kube.call("GET", "/pod")
+    assert raised.value.status == 0
+    await kube.close()
+
+
+def test_a_crd_is_compared_down_to_list_items_and_enum_values():
+    fields = fields_of(definitions()[0])
+    assert {"spec.limits.maxCost", "spec.tools.maxCalls", "status.termination.reason=PodLost"} <= fields
