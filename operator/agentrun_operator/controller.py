@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
@@ -167,7 +168,8 @@ class Controller:
                 run.first_seen = record.created.timestamp()
             run.learn(record)
             run.stale = bool(run.progress.pod and not run.progress.ended)
-            self._reconciler.settle(run)
+            with suppress(Exception):  # it is reported by the run's own worker, and holds up no other run
+                self._reconciler.settle(run)
             run.prepared = None
             self._wake(run, urgent=bool(run.progress.pod or run.progress.asked))
             if not count % 100:
@@ -309,6 +311,8 @@ class Controller:
         return len(self._work) >= _BUSY_FROM
 
     def _failed(self, key: str, error: Exception) -> None:
+        if isinstance(error, JournalUnavailable) or (isinstance(error, ApiError) and not error.status):
+            self._reconciler.awake_since = time.time()
         if isinstance(error, (*_EXPECTED, CrdMissing)):
             log.warning("%s will be tried again: %s", key, error)
         else:

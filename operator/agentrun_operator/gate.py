@@ -135,7 +135,8 @@ class Gate:
         self._budgets = {queue: balance.budget for queue, balance in (await self._store.balances()).items()}
 
     async def review_budgets(self) -> None:
-        await asyncio.gather(*map(self.set_budget, list(self._queues.valid)))
+        changed = [name for name, queue in self._queues.valid.items() if self._budgets.get(name) != queue.spec.budget]
+        await asyncio.gather(*map(self.set_budget, changed))
         budgeted = [queue for queue, budget in self._budgets.items() if budget and queue in self._queues.valid]
         before, self.balances = self.balances, await self._store.balances(budgeted) if budgeted else {}
         for queue in {*before, *self.balances, *(queue for queue, refused in self._refused.items() if refused)}:

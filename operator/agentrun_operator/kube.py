@@ -6,7 +6,7 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator, Mapping
-from typing import Final
+from typing import Final, Self
 
 import aiohttp
 import orjson
@@ -14,6 +14,7 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from agentrun_api.base import API_VERSION, JsonObject, SecretKeyRef
+from agentrun_journal.cluster import credentials
 
 OWN_API: Final = f"/apis/{API_VERSION}"
 MERGE_PATCH: Final = "application/merge-patch+json"
@@ -39,6 +40,10 @@ class Kube:
         self._configuration = configuration
         self.server: str = configuration.host.rstrip("/")
         self._session = self.session()
+
+    @classmethod
+    async def connect(cls) -> Self:
+        return cls(await credentials())
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A new session that signs each request with the current credentials."""

@@ -33,7 +33,7 @@ from agentrun_operator.situation import (
     Situation,
 )
 
-LINGER_SECONDS: Final = 10
+LINGER_SECONDS: Final = 20
 """For a pod to stop by itself, once its runner has ended the run."""
 FENCED_GRACE_SECONDS: Final = 2
 """For a pod that can record nothing more."""
@@ -42,7 +42,7 @@ KILL_SECONDS: Final = 10
 LASTING_OBSTACLE_SECONDS: Final = 20
 """For a Secret that is applied just after its run."""
 RECONNECT_SECONDS: Final = 20
-"""For a runner to find the journal again, after the operator's pod has been away."""
+"""For a runner to find the journal again, after it has been away."""
 
 _INVALID: Final = (400, 413, 422)
 _SUSPENSION: Final = Eviction(Cause.SUSPENDED, "The run was suspended.")
@@ -104,6 +104,8 @@ def _last_word(situation: Situation) -> Entry | None:
     record, shown, spec = situation.record, situation.shown, situation.spec
     if record and record.progress.ended:
         return None
+    if shown.stop and shown.stop.reason is Reason.APPROVAL_EXPIRED and record and not record.progress.asked:
+        return endings.journal_lost()  # it takes no expiry of a call that it has never heard of
     if shown.stop:
         return ending(shown.stop, shown.message) if record else None
     if spec is None:
@@ -216,7 +218,7 @@ def _without_pod(situation: Situation, record: Recorded, eviction: Eviction | No
 def _hold_to_start_timeout(situation: Situation, record: Recorded, pod: PodState) -> _Steps:
     seconds = record.limits.start_timeout_seconds
     due = max(record.admitted_at, pod.created) + seconds
-    if pod.running:
+    if not pod.obstacle:
         due = max(due, situation.awake_since + RECONNECT_SECONDS)
     yield _at(situation, due, Append([endings.start_failed(pod, situation, seconds)]))
     if pod.obstacle and pod.obstacle.lasting:
@@ -230,7 +232,7 @@ def _hold_to_budget(situation: Situation, record: Recorded, pod: PodState) -> _S
         due = record.started_at + pod.allowance
         seconds = max(1, math.floor(due - pod.taken))
         if seconds < pod.deadline_seconds:
-            yield _at(situation, due, LowerDeadline(pod, seconds))
+            yield _at(situation, max(due, situation.awake_since + RECONNECT_SECONDS), LowerDeadline(pod, seconds))
 
 
 def _at(situation: Situation, time: float, action: Action) -> Action | float:

@@ -13,7 +13,6 @@ from aiohttp import web
 
 from agentrun_api.base import JsonObject
 from agentrun_api.journal import JournalUnavailable
-from agentrun_journal.cluster import credentials
 from agentrun_journal.logs import set_up_logs
 from agentrun_journal.store import Store
 from agentrun_operator.controller import Controller
@@ -114,7 +113,7 @@ class Process:
 
 
 async def _serve(settings: Settings) -> None:
-    kube = Kube(await credentials())
+    kube = await Kube.connect()
     work = asyncio.create_task(Process(settings, kube).run())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)

@@ -3,11 +3,14 @@
 Resource versions order them, so a late event never undoes a newer one, nor brings back what has been deleted.
 """
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Container
 from typing import Final
 
 from agentrun_api.base import JsonObject
+
+log = logging.getLogger(__name__)
 
 _TOMBSTONES: Final = 20_000
 
@@ -42,7 +45,7 @@ class Mirror:
         metadata.pop("managedFields", None)
         metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
         self.objects[metadata["uid"]] = body
-        self._on_change(body, False)
+        self._tell(body, gone=False)
 
     def lose(self, body: JsonObject) -> None:
         uid = body["metadata"]["uid"]
@@ -50,7 +53,7 @@ class Mirror:
         if len(self._deleted) > _TOMBSTONES:
             self._deleted.popitem(last=False)
         if self.objects.pop(uid, None):
-            self._on_change(body, True)
+            self._tell(body, gone=True)
 
     def sweep(self, listed: Container[str], version: int) -> None:
         """After a full list at `version`: lose what it should have had, and did not."""
@@ -58,3 +61,9 @@ class Mirror:
         for uid, body in list(self.objects.items()):
             if uid not in listed and version_of(body) <= version:
                 self.lose(body)
+
+    def _tell(self, body: JsonObject, *, gone: bool) -> None:
+        try:
+            self._on_change(body, gone)
+        except Exception:  # one object must not stop the list that all the others are in
+            log.exception("Cannot take in %s %s", self.plural, body["metadata"]["uid"])

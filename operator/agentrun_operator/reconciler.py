@@ -22,7 +22,7 @@ _MOST_ACTIONS: Final = 32
 _SETTLE_POLL_SECONDS: Final = 0.2
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reconciler:
     actions: Actions
     patience: Patience

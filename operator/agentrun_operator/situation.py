@@ -80,7 +80,7 @@ class Situation:
     outages: int = 0
     """Pods in a row whose runner never reached the journal."""
     awake_since: float = 0
-    """When this operator began. The journal may have been away until then."""
+    """When this operator began, or last missed the journal or the API server. Runners may have missed them too."""
 
     @property
     def pod(self) -> PodState | None:

@@ -170,7 +170,7 @@ APPROVALS = {
 ON_THE_WAY_OUT = {
     "a deleted run is cancelled": (at(record(*RUNNING), pod(), spec=None), "Cancelled"),
     "a cancelled run's pod goes at once": (at(record(*RUNNING, ended(Reason.CANCELLED)), pod()), "delete pod in 2"),
-    "a runner that ended may leave by itself": (at(record(*RUNNING, ended(), by_runner=True), pod()), "rest 10"),
+    "a runner that ended may leave by itself": (at(record(*RUNNING, ended(), by_runner=True), pod()), "rest 20"),
     "its logs are kept": (at(record(*RUNNING, ended()), exited(0)), "rest 600"),
     "for a time": (at(record(*RUNNING, ended()), exited(0), later=600), "delete pod in 2"),
     "an ending is not cancelled": (at(record(*RUNNING, ended()), spec={"cancel": {"by": "bob"}}), "rest"),
