@@ -17,6 +17,8 @@ MAX_OUTAGES: Final = 5
 
 _NEVER_RAN: Final = ("StartError", "ContainerCannotRun")
 _NODE_RESTARTED: Final = ("Unknown", "ContainerStatusUnknown")
+_SIGKILLED: Final = 137
+"""Unless it is for memory, that signal comes from outside the runner, and another pod may well do better."""
 _MISSING_SECRET: Final = re.compile(r'secret "([^"]+)" not found|in Secret [^/]+/(\S+)')
 _GIVEN_UP: Final = {
     Cause.SUSPENDED: "The run was suspended.",
@@ -101,7 +103,7 @@ def _fate(pod: PodState, farewell: Farewell | None, situation: Situation, record
         return release(situation, record, Cause.JOURNAL_OUTAGE, farewell.message)
     if pod.disruption == "PreemptionByScheduler":
         return release(situation, record, Cause.PREEMPTED, "The scheduler preempted the pod.")
-    if pod.taken_away or farewell or not pod.exit or pod.exit.reason in _NODE_RESTARTED:
+    if pod.taken_away or farewell or not pod.exit or pod.exit.reason in _NODE_RESTARTED or pod.exit.code == _SIGKILLED:
         return release(situation, record, Cause.LOST, lost(pod))
     if pod.exit.reason in _NEVER_RAN:
         return [end(Reason.START_FAILED, f"The runner could not be started: {pod.exit.message}")]

@@ -139,6 +139,7 @@ WITH_A_POD = {
     "the scheduler's preemption is free": (at(record(*RUNNING), exited(disruption="PreemptionByScheduler")), "Released:Preempted"),
     "an eviction is a loss": (at(record(*RUNNING), exited(137, pod_reason="Evicted")), "Released:Lost"),
     "so is a node's restart": (at(record(*RUNNING), exited(255, "Unknown")), "Released:Lost"),
+    "a SIGKILL from outside": (at(record(*RUNNING), exited(137)), "Released:Lost"),
     "and a pod that vanished unseen": (at(record(*RUNNING)), "Released:Lost"),
     "one loss too many": (at(record(*RUNNING, max_restarts=0), pod(gone=True, stopped=True)), "Released:Lost PodLost"),
     "an agent does not start again": (at(record(*RUNNING), spec={"agent": {"image": "a"}}), "Released:Lost PodLost"),
