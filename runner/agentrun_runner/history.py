@@ -24,7 +24,7 @@ from agentrun_api.events import (
 )
 from agentrun_api.plan import Plan
 from agentrun_runner.prompts import Anchor, Prompt, bounded
-from agentrun_runner.replies import assistant_message
+from agentrun_runner.replies import assistant_message, revised
 from agentrun_runner.tools.base import Definition
 
 _WITHOUT_RESULT: Final = {
@@ -72,8 +72,7 @@ class History:
             case Asked():
                 self._asked = fact.call
             case Decided(decision=Decision.REVISE):
-                note = content.get("message") or "Try another way."
-                self._answer(self._asked, f"The call was not made. The person who reviewed it says: {note}")
+                self._answer(self._asked, revised(content.get("message")))
             case WindingUp():
                 for call in [call for call, answer in self._answers.items() if answer is None]:
                     self._answer(call, "The call was not made.")

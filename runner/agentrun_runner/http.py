@@ -69,8 +69,8 @@ def open_session(network: Network | None, *, keep_alive: float = KEEP_ALIVE_SECO
             proxy = proxy_for(network, host)
             if proxy:
                 options["proxy"] = URL(proxy)
-            if network and network.ca_bundle and (url.scheme == "https" or (proxy or "").startswith("https:")):
-                options["ssl"] = tls_context(network.ca_bundle)
+            if url.scheme == "https" or (proxy or "").startswith("https:"):
+                options["ssl"] = tls_context(network and network.ca_bundle)
             super().__init__(method, url, **options)
 
     reuse: dict[str, Any] = {"keepalive_timeout": keep_alive} if keep_alive else {"force_close": True}
@@ -98,8 +98,11 @@ def refuse_link_local(host: str, address: str) -> None:
 
 
 @cache
-def tls_context(ca_bundle: str) -> ssl.SSLContext:
+def tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+    """Made on first use. In a pod, aiohttp's own contexts trust nothing: see `main`."""
     context = ssl.create_default_context()
+    if not ca_bundle:
+        return context
     try:
         # Only the comments of a bundle, or a byte order mark, can be other than ASCII.
         context.load_verify_locations(cadata=ca_bundle.encode("ascii", "ignore").decode())

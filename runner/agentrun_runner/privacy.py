@@ -18,6 +18,9 @@ class Privacy:
             secret: _spellings(secret) for secret in sorted(set(secrets), key=len, reverse=True) if secret
         }
 
+    def spellings(self) -> list[str]:
+        return [spelling for spellings in self._spellings.values() for spelling in spellings]
+
     def scrub(self, text: str) -> str:
         """Text from a tool or a server, without the secrets that it echoes."""
         for secret, spellings in self._spellings.items():

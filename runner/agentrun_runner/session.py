@@ -136,10 +136,10 @@ class Session:
         return Entry(fact=fact, content={"arguments": call["arguments"]})
 
     def record_result(self, call: int, tool: PlannedTool, result: Result) -> None:
-        text = self.privacy.scrub(result.text)
-        hide = sensitive_values_in_text(text, tool.sensitive_fields)
+        hide = sensitive_values_in_text(self.privacy.scrub(result.text), tool.sensitive_fields)
         self.sensitive.update(hide)
-        text = cut(text, tool.max_result_bytes, self.sensitive)
+        # Cut first: scrubbing shortens the text, and could bring its ragged end within the limit.
+        text = self.privacy.scrub(cut(result.text, tool.max_result_bytes, [*self.sensitive, *self.privacy.spellings()]))
         outcome = Outcome.OK if result.ok else Outcome.FAILED
         if result.in_doubt and self._writes(tool.name):
             outcome = Outcome.UNKNOWN

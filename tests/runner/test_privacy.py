@@ -69,6 +69,14 @@ async def test_the_cut_of_a_long_result_leaves_no_start_of_a_hidden_value(lab, v
     assert value[:6] not in shown(run.ended("Finished"))
 
 
+async def test_a_long_secret_echoed_many_times_leaves_no_part_of_itself_and_the_cut_is_marked(lab):
+    token = "eyJ" + "0123456789" * 100
+    lab.tool("lookup", token * 100, maxResultBytes=2000)
+    lab.model(call("lookup"), say("Done."))
+    (await lab.run(model={"apiKeySecretRef": lab.secret(token)})).ended("Finished")
+    assert lab.requests[1]["messages"][-1]["content"].startswith("[redacted]\n[The result is cut")
+
+
 @pytest.mark.parametrize(
     ("text", "values"),
     [
