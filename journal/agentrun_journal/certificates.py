@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 SECRET: Final = "agentrun-journal-tls"
 CA: Final = "ca.crt"
@@ -98,7 +99,7 @@ def _issue(signer: _Pair | None, host: str | None, now: datetime) -> _Pair:
     )
     if host:
         builder = builder.add_extension(x509.SubjectAlternativeName([_address(host)]), critical=False)
-        builder = builder.add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     return _Pair(builder.sign(issuer_key, hashes.SHA256()), key)
 
 

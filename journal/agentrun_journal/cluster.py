@@ -54,7 +54,7 @@ class Cluster:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.close()
+        await self._client.close()  # type: ignore[no-untyped-call]
 
     async def review(self, token: str) -> Account | None:
         """The ServiceAccount of a valid token for the journal's audience."""

@@ -44,8 +44,8 @@ _RECORDS: Final = _RUNS.where(_BY_UID)
 _SEQS: Final = select(runs.c.uid, heads.c.seq).select_from(_JOINED).where(_BY_UID)
 _AFTER: Final = (events.c.run == bindparam("run")) & (events.c.seq > bindparam("after"))
 _PERMANENT: Final = events.c["seq", "time", "writer", "at", "hash", "fact"]
-_EVENTS: Final = select(_PERMANENT, events.c.content).where(_AFTER).order_by(events.c.seq)
-_FACTS: Final = select(_PERMANENT, null()).where(_AFTER).order_by(events.c.seq)
+_EVENTS: Final = select(*_PERMANENT, events.c.content).where(_AFTER).order_by(events.c.seq)
+_FACTS: Final = select(*_PERMANENT, null()).where(_AFTER).order_by(events.c.seq)
 _HIDDEN: Final = select(hidden.c.texts).where(hidden.c.run == bindparam("run"))
 
 AnyRow = Row[*tuple[Any, ...]]
@@ -76,7 +76,7 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
     if query.since:
         tests.append(heads.c.updated >= micros(query.since))
     most = _SCAN if query.selector else query.limit
-    scan = select(runs.c["id", "labels"]).select_from(_JOINED).where(*tests).order_by(runs.c.id).limit(most)
+    scan = select(*runs.c["id", "labels"]).select_from(_JOINED).where(*tests).order_by(runs.c.id).limit(most)
     seen = connection.execute(scan).all()
     ids = [run for run, labels in seen if not query.selector or query.selector.matches(from_json(labels))]
     found, size = [], 0
@@ -138,8 +138,8 @@ def all_ledgers(connection: Connection, queues: Collection[str] | None) -> dict[
 
 
 def usage_report(connection: Connection, namespace_uid: str | None, query: UsageQuery, now: datetime) -> UsageReport:
-    past = select(usage.c["queue", "namespace", "model", "reason", "totals"])
-    live = select(runs.c["queue", "namespace"], heads.c.head).select_from(_JOINED).where(runs.c.ended.is_(None))
+    past = select(*usage.c["queue", "namespace", "model", "reason", "totals"])
+    live = select(*runs.c["queue", "namespace"], heads.c.head).select_from(_JOINED).where(runs.c.ended.is_(None))
     if namespace_uid is not None:
         past, live = (
             past.where(usage.c.namespace_uid == namespace_uid),
@@ -202,7 +202,7 @@ def last(connection: Connection, run: int, kind: str) -> Event | None:
 
 
 def _event(row: AnyRow, shown: Redactor | None) -> Event:
-    seq, time, writer, at, digest, fact, text = row
+    seq, time, writer, at, digest, fact, text = tuple(row)
     content = text and from_json(text)
     return Event(
         seq=seq,

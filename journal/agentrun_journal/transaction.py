@@ -23,7 +23,7 @@ from agentrun_journal.redaction import Redactor
 from agentrun_journal.schema import HOUR, events, heads, hidden, ledgers, micros, runs, usage
 
 _LOAD_RUNS: Final = (
-    select(runs.c["uid", "queue", "id", "namespace", "created"], heads.c["seq", "hiding", "head"])
+    select(*runs.c["uid", "queue", "id", "namespace", "created"], *heads.c["seq", "hiding", "head"])
     .join(heads, heads.c.run == runs.c.id)
     .where(runs.c.uid.in_(bindparam("uids", expanding=True)))
 )
@@ -116,7 +116,7 @@ class Transaction:
             return
         hour = micros(self.now) // HOUR * HOUR
         sums: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
-        owners = select(runs.c["id", "namespace_uid", "namespace", "queue", "reason"]).where(runs.c.id.in_(ended))
+        owners = select(*runs.c["id", "namespace_uid", "namespace", "queue", "reason"]).where(runs.c.id.in_(ended))
         for run, namespace_uid, namespace, queue, reason in self.connection.execute(owners):
             for model, totals in usage_by_model(ended[run].head).items():
                 sums[namespace_uid, hour, namespace, queue, model.replace("\0", ""), reason].add(totals)

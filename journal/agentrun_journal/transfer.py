@@ -11,6 +11,7 @@ from typing import Final
 
 from sqlalchemy import Connection, Table, func, select, text
 
+from agentrun_api.journal import JournalUnavailable
 from agentrun_journal import upkeep
 from agentrun_journal.appending import RESTORED, encode
 from agentrun_journal.database import MOVED, Database, UnusableDatabase
@@ -35,9 +36,10 @@ def restore(file: Path, target: Database, *, replace: bool) -> int:
 
     A ledger that `target` has is later than the backup's, and stays.
     """
+    size = file.stat().st_size
     with Database(file) as backup:
-        if backup.revision() is None:
-            raise UnusableDatabase("This is not a backup of a journal.")
+        if not _is_whole(backup, size):
+            raise UnusableDatabase("This is not a whole backup of a journal.")
         backup.migrate()
         end_runs_under_way(backup)
         with backup.reading() as old, target.writing() as new:
@@ -76,6 +78,15 @@ def end_runs_under_way(database: Database) -> int:
             count += len(uids)
     upkeep.erase_leftovers(database)
     return count
+
+
+def _is_whole(backup: Database, size: int) -> bool:
+    try:
+        with backup.reading() as connection:
+            sound = connection.exec_driver_sql("PRAGMA quick_check").scalar() == "ok"
+        return sound and backup.size_bytes() == size and backup.revision() is not None
+    except JournalUnavailable:
+        return False
 
 
 def _make_room(connection: Connection, tables: Iterable[Table], replace: bool) -> None:

@@ -23,7 +23,7 @@ def erase(database: Database, run: int) -> None:
         redactor = reading.redactor(connection, run)
     after = 0
     while True:
-        part = select(events.c["seq", "content"]).where(events.c.run == run, events.c.seq > after)
+        part = select(*events.c["seq", "content"]).where(events.c.run == run, events.c.seq > after)
         with database.reading() as connection:
             rows = connection.execute(part.order_by(events.c.seq).limit(_EVENTS_AT_ONCE)).all()
         contents = ((seq, from_json(text)) for seq, text in rows if text)

@@ -3,31 +3,27 @@
 import itertools
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any, Self
 
 import psycopg
+from aiohttp.test_utils import unused_port
 
 BIN = Path(__file__).parents[2] / ".cluster/tools/bin"
 _NOBODY = 65534
 
 
-def free_port(address="127.0.0.1"):
-    with socket.create_server((address, 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Postgres:
     """`with Postgres() as server:`, then `server.new_database()` gives a URL. It trusts whoever reaches `address`."""
 
-    def __init__(self, address="127.0.0.1", *, fsync=False):
-        self.address, self.port, self._fsync = address, free_port(address), fsync
+    def __init__(self, address: str = "127.0.0.1", *, fsync: bool = False) -> None:
+        self.address, self.port, self._fsync = address, unused_port(), fsync
         self._folder = Path(tempfile.mkdtemp(prefix="agentrun-postgres-"))
         self._names = (f"journal{number}" for number in itertools.count())
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         if os.geteuid() == 0:
             os.chown(self._folder, _NOBODY, _NOBODY)
         self._run("initdb", "--no-sync", "--auth=trust", "--username=agentrun", "--encoding=UTF8", "--no-locale")
@@ -38,34 +34,41 @@ class Postgres:
         self.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         if (self._folder / "data/postmaster.pid").exists():
             self.stop()
         shutil.rmtree(self._folder)
 
-    def start(self):
+    def start(self) -> None:
         self._run("pg_ctl", "start", "--wait", "--log=log")
 
-    def stop(self):
+    def stop(self) -> None:
         """As a crash would: with no checkpoint, and with every connection cut."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def restart(self):
+    def restart(self) -> None:
         self.stop()
         self.start()
 
-    def url(self, database="postgres"):
+    def url(self, database: str = "postgres") -> str:
         return f"postgresql://agentrun@{self.address}:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self) -> str:
+        return self.url(self._create("DATABASE"))
+
+    def new_schema(self) -> str:
+        """As good as a database, and far quicker to make and remove."""
+        return f"{self.url()}?options=-csearch_path%3D{self._create('SCHEMA')}"
+
+    def _create(self, kind: str) -> str:
         name = next(self._names)
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE {kind} {name}")
+        return name
 
-    def _run(self, program, *arguments):
+    def _run(self, program: str, *arguments: str) -> None:
         # PostgreSQL refuses to run as root.
-        user = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
-        command = [BIN / program, "--pgdata=data", *arguments]
+        user: dict[str, Any] = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+        command = [str(BIN / program), "--pgdata=data", *arguments]
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **user)
         assert done.returncode == 0, done.stdout + done.stderr

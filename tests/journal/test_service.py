@@ -1,0 +1,166 @@
+"""The real service process, over TLS."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+import pytest_asyncio
+
+import journaling as j
+from agentrun_api import records
+from agentrun_api.base import SecretKeyRef
+from agentrun_api.journal import APPEND_PATH, HANDOVER_PATH, MAX_BATCH_BYTES, Batch, Handover
+from agentrun_api.model import Network
+from agentrun_journal.store import Store
+from journal_service import ApiServer, journal_process
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+START = Batch(number=1, process="p", seen=2, entries=(j.STARTED,)).model_dump_json()
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    async with (
+        ApiServer() as api,
+        journal_process(api, folder / "journal.db", folder) as served,
+        await Store.connect(folder / "journal.db") as store,
+        aiohttp.ClientSession(served.url, connector=aiohttp.TCPConnector(ssl=served.tls())) as http,
+    ):
+
+        async def ask(method, path, headers, **options):
+            async with http.request(method, path, headers=headers, **options) as response:
+                return response.status, await response.text()
+
+        def pod(token, uid, body=None):
+            method, path = ("GET", HANDOVER_PATH) if body is None else ("POST", APPEND_PATH)
+            return ask(method, path.format(uid=uid), {"Authorization": f"Bearer {token}"}, data=body)
+
+        def person(token, path, uid=None, **query):
+            return ask("GET", path.format(uid=uid), {records.TOKEN_HEADER: token}, params=query)
+
+        yield SimpleNamespace(api=api, served=served, store=store, pod=pod, person=person)
+    assert served.process.returncode == 0
+    assert {json.loads(line)["level"] for line in served.log.read_text().splitlines()} >= {"INFO"}
+
+
+async def test_a_token_opens_its_own_pods_run_and_no_other(site):
+    await site.store.open(j.identity("mine"), j.plan(), j.admitted(pod="mine-1"))
+    await site.store.open(j.identity("theirs"), j.plan(), j.admitted(pod="theirs-1"))
+    refusals = [
+        ("", "mine", 401),
+        ("forged", "mine", 401),
+        ("a/default", "mine", 403),
+        ("b/default/mine-1", "mine", 403),
+        ("a/default/mine-1", "theirs", 403),
+        ("a/default/mine-1", "unknown", 404),
+        ("a/default/mine-1", "a%00b", 404),
+    ]
+    for body in (None, START):
+        assert [(await site.pod(token, uid, body))[0] for token, uid, _ in refusals] == [r[2] for r in refusals]
+        assert (await site.pod("a/default/mine-1", "mine", body))[0] == 200
+    assert [(await site.store.record(uid)).seq for uid in ("mine", "theirs")] == [3, 2]
+
+
+async def test_a_token_is_reviewed_once_and_outlasts_the_api_server(site):
+    await site.store.open(j.identity("cached"), j.plan(), j.admitted(pod="cached-1"))
+    before = site.api.reviews
+    await asyncio.gather(*(site.pod("a/default/cached-1", "cached", START) for _ in range(10)))
+    assert site.api.reviews == before + 1
+    site.api.down = True
+    answers = [await site.pod(f"a/default/{pod}", "cached", START) for pod in ("cached-1", "new")]
+    answers += [await site.person("", path) for path in ("/healthz", "/readyz")]
+    site.api.down = False
+    assert [status for status, _ in answers] == [200, 503, 200, 200]
+
+
+async def test_a_bad_batch_is_refused_and_never_logged(site):
+    await site.store.open(j.identity("bad"), j.plan(), j.admitted(pod="bad-1"))
+    bodies = [
+        b"\xff hunter2",
+        "[" * 10_000,
+        START.replace("Started", "hunter2"),
+        START.replace('"seen":2', f'"seen":{2**70}'),
+        START.replace('"content":null', '"content":{"a":"hunter2 \\ud800"}'),
+        Batch(number=1, process="p", seen=2, entries=(j.STARTED, j.returned(result="hunter2"))).model_dump_json(),
+    ]
+    answers = [await site.pod("a/default/bad-1", "bad", body) for body in bodies]
+    assert [status for status, _ in answers] == [400] * len(bodies)
+    assert "hunter2" not in repr(answers) + site.served.log.read_text()
+    assert (await site.pod("a/default/bad-1", "bad", aiohttp.BytesPayload(b" " * MAX_BATCH_BYTES + b"{}")))[0] == 413
+    assert (await site.pod("a/default/bad-1", "bad", START))[0] == 200
+
+
+async def test_a_listed_models_key_and_address_reach_the_runner_and_not_the_tenant(site):
+    site.api.put_secret("vllm", key="sk-listed", other="sk-other")
+    plan = j.plan()
+
+    def model(key, listed):
+        ref, network = SecretKeyRef(name="vllm", key=key), Network(proxy_url="http://proxy.test")
+        return plan.models[0].model_copy(update={"listed": listed, "api_key_secret_ref": ref, "network": network})
+
+    plan = plan.model_copy(update={"models": (model("key", True), model("missing", True), model("other", False))})
+    await site.store.open(j.identity("listed"), plan, j.admitted(pod="listed-1"))
+    handover = Handover.model_validate_json((await site.pod("a/default/listed-1", "listed"))[1])
+    assert handover.secrets == {plan.models[0].key_id: "sk-listed"}
+    _, trace = await site.person("a/agentrun-reader", records.EVENTS_PATH, "listed")
+    models = json.loads(trace)["events"][0]["content"]["plan"]["models"]
+    assert [model["baseURL"] for model in models] == ["[redacted]", "[redacted]", "http://model.test/v1"]
+    assert "sk-" not in trace
+    assert "proxy.test" not in trace
+
+
+async def test_people_read_their_own_namespace_as_far_as_their_role_goes(site):
+    asking = j.requested(), j.replied(calls=[1], hide=("555-0199",)), j.asked(arguments='["555-0199"]')
+    await j.running(site.store, *asking, uid="asking", namespace="c")
+    await j.running(site.store, uid="former", namespace="c", namespace_uid="an earlier c")
+    paths = records.RUNS_PATH, records.USAGE_PATH, records.EVENTS_PATH, records.PENDING_PATH
+    expected = {
+        "c/agentrun-reader": [200, 200, 200, 403],
+        "c/agentrun-approver": [403, 403, 403, 200],
+        "d/agentrun-reader": [200, 200, 404, 403],
+        "d/agentrun-approver": [403, 403, 403, 404],
+        "c/agentrun-reader/pod-1": [403] * 4,
+        "c/default": [403] * 4,
+        "forged": [401] * 4,
+    }
+    bodies = {}
+    for token, statuses in expected.items():
+        answers = [await site.person(token, path, "asking") for path in paths]
+        assert [status for status, _ in answers] == statuses, token
+        bodies[token] = [body for _, body in answers]
+    assert [token for token in bodies if "555-0199" in repr(bodies[token])] == ["c/agentrun-approver"]
+    runs, usage, *_ = bodies["c/agentrun-reader"]
+    assert [run.uid for run in records.RunPage.model_validate_json(runs).runs] == ["asking"]
+    assert [row.totals.runs for row in records.UsageReport.model_validate_json(usage).rows] == [1]
+    assert bodies["d/agentrun-reader"][:2] == ['{"runs":[]}', '{"rows":[]}']
+    assert (await site.person("c/agentrun-reader", records.EVENTS_PATH, "former"))[0] == 404
+
+
+async def test_a_bad_query_is_refused(site):
+    for query in ("{", '{"limit": 0}', '{"name": "\\u0000"}', '{"since": "2030-01-01T00:00:00"}', '{"typo": 1}'):
+        assert (await site.person("a/agentrun-reader", records.RUNS_PATH, query=query))[0] == 400
+    assert (await site.person("a/agentrun-reader", records.EVENTS_PATH, "u", after="-1"))[0] == 400
+    most = records.RunQuery(uids=[f"{n:036}" for n in range(1000)]).model_dump_json()
+    assert (await site.person("a/agentrun-reader", records.RUNS_PATH, query=most))[0] == 200
+
+
+async def test_a_database_outage_is_a_503_and_the_service_recovers_by_itself(postgres, tmp_path):
+    url = postgres.new_schema()
+    async with ApiServer() as api, journal_process(api, url, tmp_path) as served, await Store.connect(url) as store:
+
+        async def statuses():
+            headers, tls = {"Authorization": "Bearer a/default/pod-1"}, aiohttp.TCPConnector(ssl=served.tls())
+            async with aiohttp.ClientSession(served.url, connector=tls, headers=headers) as http:
+                append = http.post(APPEND_PATH.format(uid="u"), data=START)
+                return [(await request).status for request in (append, http.get("/readyz"), http.get("/healthz"))]
+
+        await store.open(j.identity(), j.plan(), j.admitted())
+        postgres.stop()
+        try:
+            assert await statuses() == [503, 503, 200]
+        finally:
+            postgres.start()
+        assert await statuses() == [200, 200, 200]
