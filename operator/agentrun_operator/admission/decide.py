@@ -18,7 +18,7 @@ been placed is its queue's first victim, and simply goes on waiting.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from heapq import heapify, heappop, heappush
 from itertools import takewhile
 
@@ -39,9 +39,9 @@ def decide(snapshot: Snapshot) -> Decision:
         for _ in range(_MAX_PASSES):
             if not (plan.serve_heads() or plan.spare()):
                 break
-        if not (displaced := plan.displaced_preemptors()):
+        if not (void := plan.void_preemptors()):
             return plan.decision()
-        barred |= displaced
+        barred |= void
 
 
 class _Plan:
@@ -111,9 +111,15 @@ class _Plan:
                 self.changes += 1
         return self.changes > changes
 
-    def displaced_preemptors(self) -> set[str]:
-        preemptors = {eviction.preemptor.key for eviction in self.evictions.values() if eviction.preemptor}
-        return preemptors - self.placed.keys()
+    def void_preemptors(self) -> set[str]:
+        """Those that lost their place later, or whose victim's queue borrowed only for a run that lost its own."""
+        void, borrows = set(), cache(self._borrows)
+        for eviction in self.evictions.values():
+            if preemptor := eviction.preemptor:
+                lost_cause = eviction.cause is not EvictionCause.PRIORITY and not borrows(eviction.run.queue)
+                if lost_cause or preemptor.key not in self.placed:
+                    void.add(preemptor.key)
+        return void
 
     def decision(self) -> Decision:
         now = self.snapshot.now.copy()
@@ -128,9 +134,21 @@ class _Plan:
                 now.charge(queue, run.requests)
                 admissions.append(run)
         # In a strict queue the claims ahead of a preemptor go first with it, or it would pass them.
-        strict = {run.queue for run in claims if run.key in self.preemptors} & blocked
-        preemptors = tuple(run for run in claims if run.key in self.preemptors or run.queue in strict)
+        last = {run.queue: index for index, run in enumerate(claims) if run.key in self.preemptors}
+        preemptors = tuple(
+            run
+            for index, run in enumerate(claims)
+            if run.key in self.preemptors or (run.queue in blocked and index < last.get(run.queue, 0))
+        )
         return Decision(tuple(admissions), tuple(self.evictions.values()), tuple(claims), preemptors)
+
+    def _borrows(self, name: str) -> bool:
+        """Whether the queue would borrow if its victims stayed."""
+        victims: Counter[str] = Counter()
+        for eviction in self.evictions.values():
+            if eviction.run.queue == name:
+                victims.update(eviction.run.requests)
+        return bool(self.ledger.borrowed(self.members[name].queue, victims))
 
     def _turn(self, line: Line) -> tuple[bool, float, Order, Line]:
         queue, run = line.member.queue, line.head

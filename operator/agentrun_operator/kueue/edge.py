@@ -17,6 +17,10 @@ from . import workload as protocol
 
 _API: Final = f"/apis/{protocol.API_VERSION}"
 _ABSENT: Final = f"Kueue is not installed: the cluster does not serve {protocol.API_VERSION}. Runs wait until it does."
+_CHARGED_TWICE: Final = (
+    "Kueue would charge the run's pod a second time, as a job of its own. "
+    "Add AgentRun.v1alpha1.agentrun.dev to its integrations.externalFrameworks, and let it read agentruns."
+)
 _PROBE_SECONDS: Final = 10
 
 
@@ -26,7 +30,7 @@ class Kueue:
         self._workloads: dict[str, JsonObject] = {}
         self._synced = float("-inf")
         self.problem: str | None = None
-        """Why no run can be handed to Kueue at present."""
+        """What is wrong with Kueue, for the status of the queues that rely on it."""
 
     async def sync(self) -> set[str]:
         """List the Workloads afresh. Returns the UIDs of the runs whose Workload was not as last seen."""
@@ -92,27 +96,24 @@ class Kueue:
             self._workloads.pop(uid, None)
 
     async def _create(self, pod: JsonObject, workload: JsonObject) -> Wait:
-        if self.problem and time.monotonic() - self._synced > _PROBE_SECONDS:
+        if self.problem == _ABSENT and time.monotonic() - self._synced > _PROBE_SECONDS:
             await self.sync()
-        if self.problem:
-            return Wait("KueueUnavailable", self.problem)
-        if await self._charged_twice(pod, workload["spec"]["queueName"]):
-            return Wait(
-                "KueueMisconfigured",
-                "Kueue would charge the run's pod a second time, as a job of its own. Add "
-                "AgentRun.v1alpha1.agentrun.dev to its integrations.externalFrameworks, and let it read agentruns.",
-            )
-        path = f"{_API}/namespaces/{workload['metadata']['namespace']}/workloads"
-        status, answer = await self._kube.request("POST", path, workload)
-        if status == 409:  # The watch has not shown it yet.
-            answer = await self._kube.call("GET", _path(workload))
-        elif status >= 300:
-            message = f"Kueue did not take the run's Workload: {answer.get('message', status)}"
-            if status >= 500:
-                self.problem = message
+        if self.problem == _ABSENT:
+            return Wait("KueueUnavailable", _ABSENT)
+        try:
+            if await self._charged_twice(pod, workload["spec"]["queueName"]):
+                return Wait("KueueMisconfigured", _CHARGED_TWICE)
+            path = f"{_API}/namespaces/{workload['metadata']['namespace']}/workloads"
+            created = await self._kube.call("POST", path, workload, tolerate=(409,))
+        except ApiError as error:
+            message = f"The run cannot be handed to Kueue: {error.message}"
+            if error.status >= 500:
+                self.problem = "Kueue's webhook, or the API server, fails to take Workloads. The waiting runs say how."
             return Wait("KueueUnavailable", message)
-        self.observe("ADDED", answer)
-        return _waiting(answer)
+        workload = created or await self._kube.call("GET", _path(workload))  # The watch has not shown it yet.
+        self.observe("ADDED", workload)
+        self.problem = None
+        return _waiting(workload)
 
     async def _charged_twice(self, pod: JsonObject, local_queue: str) -> bool:
         """Kueue takes any pod in a namespace with a default LocalQueue, unless it knows the owner to be queued."""
@@ -125,6 +126,8 @@ class Kueue:
     async def _is_taken(self, pod: JsonObject) -> bool:
         path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
         status, answer = await self._kube.request("POST", path, pod, params={"dryRun": "All"})
+        if status >= 500:  # Such as Kueue's webhook being down. A pod that is refused fails when it is really created.
+            raise ApiError(status, answer)
         return status < 300 and protocol.is_gated(answer)
 
     async def _place(self, pod: JsonObject, workload: JsonObject) -> JsonObject | Wait:
