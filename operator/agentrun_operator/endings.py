@@ -65,21 +65,23 @@ def start_failed(pod: PodState | None, situation: Situation, seconds: int | None
     return end(Reason.START_FAILED, message, field, limit=seconds)
 
 
-def release(situation: Situation, record: Recorded, cause: Cause, message: str) -> list[Entry]:
+def release(
+    situation: Situation, record: Recorded, cause: Cause, message: str, reason: Reason = Reason.POD_LOST
+) -> list[Entry]:
     """Fence the pod, and end the run if it may not have another."""
     released = Released(attempt=record.progress.attempt, cause=cause)
     entry = Entry(fact=released, content={"message": clip(message, MAX_MESSAGE_BYTES)})
-    last = no_further_pod(situation, record, record.progress.restarts + (cause is Cause.LOST), message)
+    last = no_further_pod(situation, record, record.progress.restarts + (cause is Cause.LOST), message, reason)
     return [entry, last] if last else [entry]
 
 
-def no_further_pod(situation: Situation, record: Recorded, restarts: int, how: str) -> Entry | None:
+def no_further_pod(situation: Situation, record: Recorded, restarts: int, how: str, reason: Reason) -> Entry | None:
     most, agent = record.limits.max_restarts, (situation.spec or {}).get("agent")
     if agent is not None and not agent.get("restartable") and record.progress.started:
-        return end(Reason.POD_LOST, f"{how} Set spec.agent.restartable if the agent can safely start again.")
+        return end(reason, f"{how} Set spec.agent.restartable if the agent can safely start again.")
     if restarts > most:
         message = f"{how} Pods lost: {restarts}, and spec.limits.maxRestarts is {most}."
-        return end(Reason.POD_LOST, message, limit=most, observed=restarts)
+        return end(reason, message, limit=most, observed=restarts)
     return None
 
 
@@ -103,8 +105,10 @@ def _fate(pod: PodState, farewell: Farewell | None, situation: Situation, record
         return release(situation, record, Cause.JOURNAL_OUTAGE, farewell.message)
     if pod.disruption == "PreemptionByScheduler":
         return release(situation, record, Cause.PREEMPTED, "The scheduler preempted the pod.")
-    if pod.taken_away or farewell or not pod.exit or pod.exit.reason in _NODE_RESTARTED or pod.exit.code == _SIGKILLED:
+    if pod.taken_away or farewell or not pod.exit or pod.exit.reason in _NODE_RESTARTED:
         return release(situation, record, Cause.LOST, lost(pod))
+    if pod.exit.code == _SIGKILLED:
+        return release(situation, record, Cause.LOST, f"The runner in {pod.name} was killed.", Reason.RUNNER_CRASHED)
     if pod.exit.reason in _NEVER_RAN:
         return [end(Reason.START_FAILED, f"The runner could not be started: {pod.exit.message}")]
     message = f"The runner exited with code {pod.exit.code} and no result. See: kubectl logs {pod.name} -c {RUNNER}"

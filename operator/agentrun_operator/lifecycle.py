@@ -156,8 +156,8 @@ def _decide(situation: Situation, record: Recorded) -> _Steps:
 
 def _await_pod(situation: Situation, record: Recorded) -> _Steps:
     progress = record.progress
-    how = "The run lost its pod."
-    if progress.released and (last := endings.no_further_pod(situation, record, progress.restarts, how)):
+    last = endings.no_further_pod(situation, record, progress.restarts, "The run lost its pod.", Reason.POD_LOST)
+    if progress.released and last:
         yield Append([last])
     if claim(situation) is Claim.WAITING:
         if not progress.attempt:
