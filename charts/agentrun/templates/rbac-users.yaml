@@ -41,6 +41,18 @@ kind: ClusterRole
 rules:
   - {apiGroups: [agentrun.dev], resources: [agentqueues], verbs: [get, list, watch]}
 ---
+# This account's token reads every namespace's traces and usage, those of deleted namespaces too.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "agentrun.metadata" (list . "agentrun-auditor") }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "agentrun.metadata" (list . "agentrun-auditor") }}
+rules:
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [agentrun-auditor], verbs: [create]}
+---
 # A RoleBinding in a tenant's namespace cannot reach into this one. So everyone may knock, and the journal answers
 # only to a reader's or an approver's token.
 apiVersion: rbac.authorization.k8s.io/v1
