@@ -47,12 +47,15 @@ class Demo:
                 inside("agentrun", "cancel", example.name, "--namespace", self.namespace)
             case "delete-pod", "Running":
                 self._kubectl("delete", "pod", status["podName"], "--wait=false")
-            case "freeze", "Running" if runner := nodes.running_container(self._get("get", "pod", status["podName"])):
-                nodes.signal_container(runner, "SIGSTOP")
+            case "freeze" | "kill" as harm, "Running" if runner := self._runner(status["podName"]):
+                nodes.signal_container(runner, "SIGSTOP" if harm == "freeze" else "SIGKILL")
             case _:
                 return False
         say(f"{example.name}: {example.action}")
         return True
+
+    def _runner(self, pod: str) -> str | None:
+        return nodes.running_container(self._get("get", "pod", pod))
 
     def _kubectl(self, *arguments: str, stdin: str = "") -> str:
         return inside("kubectl", "--namespace", self.namespace, *arguments, stdin=stdin)

@@ -17,6 +17,7 @@ from devcluster.examples import Example, Object
 from devcluster.host import say
 
 AGENTRUN = Path(sys.executable).with_name("agentrun")
+LOOPBACK = "127.0.0.1"
 
 
 def run() -> int:
@@ -32,22 +33,26 @@ def run() -> int:
 @contextmanager
 def playground() -> Iterator[str]:
     """Serve the scripted models and tools on a free loopback port, and yield host:port."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        host, port = spare.getsockname()
+    port = free_port()
     with subprocess.Popen([sys.executable, examples.PLAYGROUND, f"--port={port}"], stdout=subprocess.DEVNULL) as server:
         try:
-            while not _accepts(host, port):
+            while not _accepts(port):
                 if server.poll() is not None:
                     raise SystemExit(f"{examples.PLAYGROUND} did not start")
                 time.sleep(0.05)
-            yield f"{host}:{port}"
+            yield f"{LOOPBACK}:{port}"
         finally:
             server.terminate()
 
 
-def _accepts(host: str, port: int) -> bool:
+def free_port(host: str = LOOPBACK) -> int:
+    with socket.create_server((host, 0)) as spare:
+        return int(spare.getsockname()[1])
+
+
+def _accepts(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 def _run_example(example: Example, address: str) -> Object:

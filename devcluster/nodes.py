@@ -64,6 +64,7 @@ def start_engine() -> None:
         EXEC.symlink_to("../devcluster/exec.sh")
     if engine() == "sandbox":
         run(SANDBOX, "start")
+        inside("podman", "images")  # sets up podman's storage before two threads use it at once
 
 
 def create() -> None:
