@@ -114,6 +114,7 @@ class Metrics:
         self.notifications = self._counter("notifications", "sent", "failed", "dropped")
 
     def render(self, health: Health, view: View | None) -> bytes:
+        """It takes about a millisecond a queue, and may run in a thread."""
         samples, counts = _health(health), {}
         if view:
             if view.counts is not None:
