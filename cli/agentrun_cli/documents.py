@@ -30,6 +30,10 @@ _INTEGER: Final = re.compile(r"[-+]?(?:(0[0-7]{1,21})|0[xX][0-9a-fA-F]{1,16}|0[o
 _DECIMAL: Final = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE: Final = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED: Final = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_ADVICE: Final = {
+    "cannot start any token": "indent with spaces and not tabs, remove any ``` line, and quote text that starts with @",
+    "mapping values": "here and in the line above, follow each key's colon with a plain space, and quote text with ': '",
+}
 
 
 def read_documents(data: bytes) -> list[Any]:
@@ -81,7 +85,9 @@ def _read_yaml(data: bytes) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f"line {mark.line + 1}: " if mark else ""
-        raise Problem(f"{line}not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}") from None
+        cause = " ".join(filter(None, (error.problem, error.context)))
+        advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in cause), "")
+        raise Problem(f"{line}not valid YAML: {cause}{advice}") from None
     except ReaderError as error:
         raise Problem(f"byte {error.position}: {error.reason}; save the file as UTF-8 text") from None
     except RecursionError:

@@ -55,8 +55,8 @@ class Where:
 
 
 Name = Annotated[str, Argument(metavar="RUN", help="The run's name.")]
-Names = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs by name. Default: all that match.")]
-Files = Annotated[list[str], Argument(metavar="FILE...", help="YAML or JSON files, folders of them, or - for stdin.")]
+Names = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs by name, in place of --selector.")]
+Files = Annotated[list[str], Argument(metavar="FILE", help="YAML or JSON files, folders of them, or - for stdin.")]
 Local = Annotated[bool, Option("--local", help="Use no cluster: keep runs under $AGENTRUN_HOME.")]
 Namespace = Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")]
 Everywhere = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]

@@ -59,6 +59,7 @@ class Timeline:
         message = content.get("message")
         match fact:
             case events.Requested():
+                yield from _from_agent(content)
                 yield "request", f"to {fact.model}, reserving {fact.prompt:,} + {fact.cap:,} tokens", None
             case events.Replied():
                 fault = f", unusable as {fact.fault}" if fact.fault else ""
@@ -119,6 +120,16 @@ class Timeline:
         else:
             by = f", by {fact.by}" if fact.by else ""
             yield "stopped", f"{reason} ({reason.layer}){by}", content.get("message")
+
+
+def _from_agent(content: dict[str, Any]) -> Iterator[Line]:
+    """What the user's own agent added to the conversation, which the gateway records with its request."""
+    for said in content.get("messages", ()):
+        yield "agent", f"as {said.get('role')}", said.get("content")
+    if omitted := content.get("omitted"):
+        yield "agent", f"added {omitted} more messages", None
+    if dropped := content.get("dropped"):
+        yield "agent", "offered tools that are not listed, and were dropped", dropped
 
 
 def _charged(charge: Charge) -> str:

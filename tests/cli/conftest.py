@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import select
-import subprocess
 import sys
 import threading
 import urllib.request
@@ -16,7 +15,7 @@ from aiohttp import web
 import stage_server
 from agentrun_cli.main import main
 from cluster import resource
-from command_line import Outcome
+from command_line import CommandLine, Outcome, manifest
 from stage import Stage
 
 
@@ -62,9 +61,7 @@ class Shell:
         return self(*words, "--local")
 
     def start(self, *words, **streams):
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        command = [sys.executable, "-m", "agentrun_cli", *map(str, words), "--local"]
-        self._processes.append(subprocess.Popen(command, text=True, **streams))
+        self._processes.append(CommandLine("--local").start(*words, **streams))
         return self._processes[-1]
 
     def start_on_terminal(self, *words):
@@ -74,10 +71,7 @@ class Shell:
         return process, Terminal(ours)
 
     def manifest(self, spec, *others, name="job", labels=None):
-        path = self.folder / f"{name}.yaml"
-        documents = [resource("AgentRun", name, spec, labels), *others]
-        path.write_text("".join(f"---\n{json.dumps(document, ensure_ascii=False)}\n" for document in documents))
-        return path
+        return manifest(self.folder / f"{name}.yaml", resource("AgentRun", name, spec, labels), *others)
 
     def run(self, spec, *others, **metadata):
         return self.local("run", self.manifest(spec, *others, **metadata), "-o", "json")

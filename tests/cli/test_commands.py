@@ -21,7 +21,7 @@ SPEC = {"task": "Work.", "model": {"name": "m", "baseURL": "http://models.exampl
 
 def test_help_imports_nothing_heavy():
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "agentrun_cli", "run", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "agentrun_cli", "--help"], capture_output=True, text=True
     )
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "--local" in done.stdout and "typer" in imported

@@ -1,6 +1,8 @@
-"""What a call of `agentrun` gave."""
+"""`agentrun` in a process of its own, and what a call of it gave."""
 
 import json
+import subprocess
+import sys
 from typing import NamedTuple
 
 from status_check import check_status
@@ -44,3 +46,23 @@ class Outcome(NamedTuple):
         last = self.exits(2).err.splitlines()[-1]
         assert last.startswith("error: ") and cause in last and "Traceback" not in self.err, self
         return self
+
+
+class CommandLine:
+    """`agentrun("list")` waits for the Outcome, and `agentrun.start("list")` does not. Both add these options."""
+
+    def __init__(self, *options):
+        self.options = options
+
+    def __call__(self, *words):
+        return Outcome.of(self.start(*words))
+
+    def start(self, *words, **streams):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        command = [sys.executable, "-m", "agentrun_cli", *map(str, (*words, *self.options))]
+        return subprocess.Popen(command, text=True, **streams)
+
+
+def manifest(path, *documents):
+    path.write_text("".join(f"---\n{json.dumps(document, ensure_ascii=False)}\n" for document in documents))
+    return path

@@ -1,0 +1,208 @@
+"""Each command's time from start to exit, on 10 and 10,000 runs and on traces of 10 and 2,000 steps.
+
+The traces are real runs against a scripted server, and the batch is copies of a real run of three steps. `local` reads
+the journal's file. `cluster` reads the real journal service, behind a stand-in API server that has its answers ready,
+so it leaves out the time that a real API server takes. `cpu` is the command's own.
+"""
+
+import asyncio
+import compileall
+import os
+import resource
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Final, cast
+from unittest.mock import patch
+
+import orjson
+from aiohttp import web
+
+import agentrun_api
+import agentrun_cli
+import agentrun_journal
+from agentrun_api.base import JsonObject
+from agentrun_api.events import Entry
+from agentrun_api.journal import Batch
+from agentrun_api.records import READER, Identity, RunQuery
+from agentrun_cli.local.home import Home
+from agentrun_journal.cluster import Account, Cluster
+from agentrun_journal.service import Service
+from agentrun_journal.store import Store
+from benchmarks.runner import Script, _serving
+from benchmarks.runs import agent_queue, agent_run
+
+SIZES: Final = {"small": (10, 10), "large": (10_000, 2000)}
+"""Runs in the batch, and steps in the trace."""
+ROUNDS: Final = 3
+
+_PROXY: Final = "/api/v1/namespaces/agentrun-system/services/https:agentrun-journal:https/proxy"
+_BATCH: Final = ("-l", "batch=7")
+_READS: Final = {
+    "list": ("list", *_BATCH),
+    "list -o json": ("list", *_BATCH, "-o", "json"),
+    "status": ("status", "long"),
+    "results": ("results", *_BATCH),
+    "usage": ("usage",),
+    "replay batch": ("replay", *_BATCH, "--set", "maxSteps=2"),
+    "replay one": ("replay", "long"),
+    "trace": ("trace", "long"),
+    "trace -o jsonl": ("trace", "long", "-o", "jsonl"),
+    "trace --verify": ("trace", "long", "--verify"),
+    "cancel": ("cancel", "long"),
+}
+
+
+class _Reader:
+    """Stands in for the API server's review of a reader's token."""
+
+    async def review(self, token: str) -> Account:
+        return Account("default", READER, None)
+
+    async def namespace_uid(self, name: str) -> str:
+        return name
+
+    async def secret(self, name: str) -> None:
+        return None
+
+
+def measure() -> JsonObject:
+    for package in (agentrun_api, agentrun_cli, agentrun_journal):
+        compileall.compile_dir(package.__path__[0], quiet=1)
+    figures: dict[str, dict[str, float]] = {}
+    for size, (runs, steps) in SIZES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {"AGENTRUN_HOME": folder, "KUBECONFIG": f"{folder}/kubeconfig"}
+            with patch.dict(os.environ, settings):
+                for name, (wall, cpu) in asyncio.run(_sample(Path(folder), runs, steps)).items():
+                    figures.setdefault(name, {}).update({size: wall, f"{size}_cpu": cpu})
+    ratios = {"help_to_python": figures["--help"]["small_cpu"] / figures["python -c pass"]["small_cpu"]}
+    return {"units": "seconds", "figures": figures, "ratios": ratios}
+
+
+async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float, float]]:
+    script, application = Script(), web.Application(client_max_size=2**26)
+    application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])
+    async with _serving(application, None) as url:
+        times = {}
+        for name, length in (("short", 2), ("long", steps)):
+            script.begin(length)
+            script.pid = os.getpid()
+            path = _written(folder / f"{name}.yaml", [_run(name, url, length)])
+            times["local run"] = await _timed(_agentrun("run", str(path), "--local"), rounds=1)
+    times["python -c pass"] = await _timed([sys.executable, "-c", "pass"])
+    batch = _written(folder / "batch.yaml", [_run(f"run-{number}", url, 2) for number in range(runs)])
+    for words in (("--help",), ("run", "--help"), ("crds",)):
+        times[" ".join(words)] = await _timed(_agentrun(*words))
+    times["validate"] = await _timed(_agentrun("validate", str(batch)))
+
+    async with await Store.connect(Home().journal) as store:
+        await _copy(store, "short", runs)
+        listing = orjson.loads(await _output(_agentrun("list", "--local", "-o", "json")))["items"]
+        async with _serving(_api_server(store, listing), None) as url:
+            _written(folder / "kubeconfig", [_kubeconfig(url)])
+            for name, words in _READS.items():
+                times[f"local {name}"] = await _timed(_agentrun(*words, "--local"))
+                times[f"cluster {name}"] = await _timed(_agentrun(*words))
+            times["cluster queues"] = await _timed(_agentrun("queues"))
+    return dict(sorted(times.items()))
+
+
+def _run(name: str, url: str, steps: int) -> JsonObject:
+    tool = {"name": "lookup", "effect": "ReadOnly", "http": {"url": f"{url}/lookup"}, "parameters": {"type": "object"}}
+    limits = {"maxSteps": steps + 1, "maxToolCalls": steps, "maxTokens": 10**12, "wallBudgetSeconds": 3600}
+    return agent_run(name, f"{url}/v1", tools=[tool], limits=limits)
+
+
+def _written(path: Path, documents: Sequence[JsonObject]) -> Path:
+    path.write_bytes(b"\n---\n".join(map(orjson.dumps, documents)))
+    return path
+
+
+async def _copy(store: Store, name: str, copies: int) -> None:
+    (record,) = await store.find(RunQuery(name=name))
+    resolved, admitted, *rest = (
+        Entry(fact=event.fact, at=event.at, content=event.content) for event in await store.events(record.uid)
+    )
+    home, batch = Home(), Batch(number=1, process="copy", seen=2, entries=tuple(rest))
+    origin = home.origin(record.uid)
+    assert origin and record.last_pod
+    origin["document"]["metadata"]["labels"] = labels = {"batch": "7"}
+
+    async def one(number: int, pod: str) -> None:
+        uid = str(uuid.uuid4())
+        home.save(uid, origin)
+        identity = Identity(uid=uid, name=f"run-{number}", namespace="default", namespace_uid="default", labels=labels)
+        await store.open(identity, resolved, admitted)
+        await store.journal(uid, pod).append(batch)
+
+    for chunk in _chunks(copies, 500):
+        await asyncio.gather(*(one(number, record.last_pod) for number in chunk))
+
+
+def _chunks(count: int, size: int) -> Iterator[range]:
+    return (range(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def _api_server(store: Store, runs: list[JsonObject]) -> web.Application:
+    batch = [run for run in runs if run["metadata"].get("labels")]
+    pages = {
+        str(chunk.start): {
+            "metadata": {"continue": str(chunk.stop) if chunk.stop < len(batch) else ""},
+            "items": batch[chunk.start : chunk.stop],
+        }
+        for chunk in _chunks(len(batch), 500)
+    }
+    answers = {
+        "long": next(run for run in runs if run["metadata"]["name"] == "long"),
+        "token": {"status": {"token": "reader"}},
+        "selfsubjectreviews": {"status": {"userInfo": {"username": "bench"}}},
+        "agentqueues": {"metadata": {}, "items": [agent_queue(f"team-{n}", 10) for n in range(len(batch) // 10)]},
+        **pages,
+    }
+    encoded = {key: orjson.dumps(answer) for key, answer in answers.items()}
+
+    async def answer(request: web.Request) -> web.Response:
+        last = request.path.rpartition("/")[2]
+        return web.Response(body=encoded[request.query.get("continue", "0") if last == "agentruns" else last])
+
+    application = web.Application()
+    application.add_subapp(_PROXY, Service(store, cast(Cluster, _Reader())).application())
+    application.router.add_route("*", "/{path:.*}", answer)
+    return application
+
+
+def _kubeconfig(url: str) -> JsonObject:
+    return {
+        "current-context": "bench",
+        "contexts": [{"name": "bench", "context": {"cluster": "bench"}}],
+        "clusters": [{"name": "bench", "cluster": {"server": url}}],
+    }
+
+
+def _agentrun(*words: str) -> list[str]:
+    return [str(Path(sys.executable).with_name("agentrun")), *words]
+
+
+async def _output(command: Sequence[str]) -> bytes:
+    pipe = asyncio.subprocess.PIPE
+    child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
+    out, err = await child.communicate()
+    if child.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed: {err[-500:].decode(errors='replace')}")
+    return out
+
+
+async def _timed(command: Sequence[str], rounds: int = ROUNDS) -> tuple[float, float]:
+    """The medians of the time on the clock and on the CPU."""
+    walls, cpus = [], []
+    for _ in range(rounds):
+        wall, cpu = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        await _output(command)
+        walls.append(time.perf_counter() - wall)
+        cpus.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu)
+    return median(walls), median(cpus)
