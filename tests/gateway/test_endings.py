@@ -34,10 +34,10 @@ async def test_a_task_too_long_for_a_variable_is_in_its_file(start):
 
 async def test_the_answer_is_the_result_file_or_else_the_last_text(lab, start):
     lab.model(say("From the model."))
-    for written in ("From the file.", None):
+    for written in ("From the file.", "", None):
         agent = await start()
         await agent.chat()
-        if written:
+        if written is not None:
             Path(agent.env["AGENTRUN_RESULT_FILE"]).write_text(written)
         assert (await agent.exit()).ended("Finished", estimated=False).status["answer"] == (
             written or "From the model."

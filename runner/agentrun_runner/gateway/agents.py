@@ -121,9 +121,10 @@ def read_answer(folder: Path, last_text: str | None) -> JsonObject:
                 raise OSError
             written = file.read(MAX_RESULT_BYTES + 1)
     except FileNotFoundError:
-        return {} if last_text is None else {"answer": last_text}
+        written = b""
     except OSError:
         return {"problem": "The agent's AGENTRUN_RESULT_FILE is not a plain file that the runner may read."}
     if len(written) > MAX_RESULT_BYTES:
         return {"problem": f"The agent's AGENTRUN_RESULT_FILE is larger than {MAX_RESULT_BYTES >> 20} MiB."}
-    return {"answer": written.decode("utf-8-sig", "replace")}
+    answer = written.decode("utf-8-sig", "replace") or last_text
+    return {"answer": answer} if answer else {}

@@ -38,13 +38,16 @@ class _Counted(NamedTuple):
 class Bounds:
     def __init__(self) -> None:
         self._counted: dict[bytes, _Counted] = {}
+        self._sizes: dict[bytes, int] = {}
 
     def measure(self, model: str, settings: JsonObject, messages: list[JsonObject]) -> Measured:
         # The messages come last, so that a longer history has a shorter one as its start, but for the bracket.
         members = encoded(settings | {"messages": messages})[1:-1]
         view, hasher = memoryview(members)[:-1], hashlib.sha256(f"{model}\0".encode())
         earlier, hashed = None, 0
-        for end in sorted({one.anchor.size - 1 for one in self._counted.values() if one.anchor.size <= len(members)}):
+        for end in sorted(set(self._sizes.values())):
+            if end > len(view):
+                break
             hasher.update(view[hashed:end])
             earlier, hashed = self._counted.get(hasher.digest(), earlier), end
         hasher.update(view[hashed:])
@@ -55,8 +58,10 @@ class Bounds:
     def count(self, measured: Measured, tokens: int) -> None:
         """Notes how many tokens the server found in a prompt."""
         self._counted[measured.digest] = _Counted(Anchor(len(measured.prompt.members), tokens), measured.messages)
+        self._sizes[measured.digest] = len(measured.prompt.members) - 1
         if len(self._counted) > MOST_ANCHORS:
-            del self._counted[next(iter(self._counted))]
+            oldest = next(iter(self._counted))
+            del self._counted[oldest], self._sizes[oldest]
 
 
 def embeddings_prompt(request: Embeddings) -> Prompt:

@@ -76,6 +76,8 @@ class Server:
         self._open_bytes += size
         try:
             body = await _read(request)
+            self._open_bytes += len(body) - size  # a chunked or compressed body states no true size
+            size = len(body)
             if self._work.over:
                 raise await self._stopped()
             return await serve(request, body)

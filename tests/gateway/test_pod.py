@@ -1,0 +1,57 @@
+"""The operator's half: the pod around an agent, and the ending that follows from its containers."""
+
+import pytest
+
+from agentrun_api.events import Answered, Entry
+from agentrun_api.resolve import resolve
+from agentrun_operator import agent
+from manifests import a_run
+
+TOKEN = {"name": "token", "mountPath": "/token"}
+
+
+def pod_with(agent_state, **runner):
+    status = {
+        "containerStatuses": [{"name": "agent", "state": agent_state}],
+        "initContainerStatuses": [{"name": "runner", "state": {"running": {}}, "lastState": {}} | runner],
+    }
+    return {"spec": {"containers": [{"name": "agent"}]}, "status": status}
+
+
+def test_the_agent_starts_last_and_shares_only_its_folder():
+    runner = {"name": "runner", "env": [{"name": "KEY", "value": "k"}], "volumeMounts": [TOKEN]}
+    own = {"name": "agent", "env": [{"name": "OPENAI_BASE_URL", "value": "http://elsewhere"}]}
+    plain = {"spec": {"initContainers": [{"name": "tools"}], "containers": [runner]}}
+    spec = agent.with_agent(plain, own, resolve(a_run(task="$(KEY)", agent={}), None))["spec"]
+    (container,) = spec["containers"]
+    assert [one["name"] for one in spec["initContainers"]] == ["tools", "runner"]
+    assert spec["initContainers"][1]["volumeMounts"] == [TOKEN, *container["volumeMounts"]]
+    env = {one["name"]: one["value"] for one in container["env"]}
+    assert (len(env), "KEY" in env) == (len(container["env"]), False)
+    assert (env["OPENAI_BASE_URL"], env["AGENTRUN_TASK"]) == ("http://127.0.0.1:15790/v1", "$$(KEY)")
+
+
+@pytest.mark.parametrize(
+    ("exited", "content", "reason", "answer"),
+    [
+        ({"exitCode": 0}, {"answer": "Done."}, "Finished", "Done."),
+        ({"exitCode": 0}, {"problem": "Too large."}, "AgentFailed", None),
+        ({"exitCode": 1}, {"answer": "Done."}, "AgentFailed", None),
+        ({"exitCode": 0, "reason": "OOMKilled"}, {"answer": "Done."}, "OOMKilled", None),
+        ({"exitCode": 128, "reason": "StartError"}, {}, "StartFailed", None),
+    ],
+)
+def test_the_agents_exit_decides_the_ending(exited, content, reason, answer):
+    ending = agent.ending_of(pod_with({"terminated": exited}), Entry(fact=Answered(), content=content))
+    assert (ending.fact.stop.reason, ending.content.get("answer")) == (reason, answer)
+
+
+def test_nothing_is_decided_before_the_kubelet_has_reported():
+    assert agent.ending_of(pod_with({"running": {}}), Entry(fact=Answered())) is None
+    assert [agent.has_started(pod_with({state: {}})) for state in ("waiting", "running")] == [False, True]
+
+
+def test_a_runner_that_was_restarted_is_judged_by_its_first_process():
+    first = {"terminated": {"reason": "OOMKilled"}}
+    assert agent.runner_status(pod_with({}, lastState=first))["state"] == first
+    assert agent.runner_status(pod_with({}))["state"] == {"running": {}}
