@@ -17,6 +17,8 @@ from string import Template
 from typing import Final
 from urllib.parse import urlsplit
 
+import uvloop
+
 from agentrun_api.base import JsonObject, parse
 from agentrun_api.events import Admitted, Entry
 from agentrun_api.journal import APPEND_PATH
@@ -60,9 +62,9 @@ def measure() -> JsonObject:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:
-        figures = {"sqlite": asyncio.run(_load(f"{folder}/journal.db", Path(folder)))}
+        figures = {"sqlite": uvloop.run(_load(f"{folder}/journal.db", Path(folder)))}
         with Postgres(fsync=True) as server:
-            figures["postgresql"] = asyncio.run(_load(server.new_database(), Path(folder)))
+            figures["postgresql"] = uvloop.run(_load(server.new_database(), Path(folder)))
     ratios = {f"{name}_served": each["steps_per_second"] / RUNNERS for name, each in figures.items()}
     return {"ratios": ratios, "figures": figures}
 

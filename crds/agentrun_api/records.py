@@ -24,6 +24,8 @@ from agentrun_api.status import RunStatus, status_of
 TOKEN_HEADER: Final = "X-Agentrun-Token"
 READER: Final = "agentrun-reader"
 APPROVER: Final = "agentrun-approver"
+AUDITOR: Final = "agentrun-auditor"
+"""In the operator's own namespace, this ServiceAccount is a `READER` of every namespace, deleted ones too."""
 
 RUNS_PATH: Final = "/v1/read/runs"
 """With `?query=` and a `RunQuery` as JSON, answers `READER` with a `RunPage`."""

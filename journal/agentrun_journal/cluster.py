@@ -47,6 +47,7 @@ class Cluster:
     """Every method raises `JournalUnavailable` if the API server does not answer, or refuses."""
 
     def __init__(self, configuration: Configuration, namespace: str) -> None:
+        self.namespace = namespace
         self._client = ApiClient(configuration)
         self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
 

@@ -17,6 +17,8 @@ from agentrun_journal.transaction import Transaction
 
 MAX_GROUP: Final = 256
 """It bounds how long another process waits for its turn."""
+_PAUSE_SECONDS: Final = 0.0005
+_LONGEST_PAUSE_SECONDS: Final = 0.01
 
 T = TypeVar("T")
 
@@ -65,6 +67,9 @@ class Committer:
             for job, result in zip(group, results, strict=True):
                 if not job.done.cancelled():
                     (job.done.set_exception if isinstance(result, Exception) else job.done.set_result)(result)
+            # A commit costs as much as ten appends, so the busier the runners are, the longer a group is left to fill.
+            if len(group) > 1 and not any(job.wants_record for job in group):
+                await asyncio.sleep(min(_PAUSE_SECONDS * len(group), _LONGEST_PAUSE_SECONDS))
 
     def _commit(self, group: Sequence[_Job]) -> list[Any]:
         try:

@@ -1,7 +1,6 @@
 """What the journal keeps beside a run's events, so that an append never reads them. It is a stored format."""
 
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from typing import Final, NamedTuple
@@ -83,8 +82,7 @@ class Head:
 
     def trial(self) -> "Head":
         """A copy to which entries can be applied, leaving this one as it is."""
-        progress = copy(self.progress)
-        progress.reserved = progress.reserved.copy()
+        progress = replace(self.progress, reserved=self.progress.reserved.copy())
         return Head(progress, self.tools, self.pending.copy(), self.in_flight.copy(), self.models)
 
     def dump(self) -> str:

@@ -1,13 +1,14 @@
 """`agentrun-journal`: the service, and the commands that look after its database."""
 
 import argparse
-import asyncio
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+import uvloop
 
 from agentrun_api.journal import JournalUnavailable
 from agentrun_journal import logs, transfer
@@ -49,7 +50,7 @@ def _serve(settings: ServiceSettings) -> None:
     from agentrun_journal.server import serve  # the commands need no Kubernetes client
 
     logs.set_up_logs(settings.log_level)
-    asyncio.run(serve(settings))
+    uvloop.run(serve(settings))  # asyncio's own TLS holds 256 KiB for each connection
 
 
 def _look_after(options: argparse.Namespace, settings: Settings) -> str:

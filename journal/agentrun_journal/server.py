@@ -73,6 +73,7 @@ async def _serve(settings: ServiceSettings) -> None:
             ).start()
             log.info("listening on port %d", settings.listen_port)
             gc.freeze()
+            gc.set_threshold(20_000)  # by default, each collection walks every request that waits for its commit
             await asyncio.gather(_regularly(tls.refresh), _regularly(lambda: _tidy(store, settings.retention_days)))
         finally:
             await runner.cleanup()

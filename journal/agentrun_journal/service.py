@@ -14,7 +14,7 @@ from agentrun_api.base import Record
 from agentrun_api.events import Event, Resolved
 from agentrun_api.journal import Batch, Fenced, Handover, JournalGone, JournalUnavailable
 from agentrun_api.plan import Plan
-from agentrun_api.records import APPROVER, READER, RunQuery, UsageQuery
+from agentrun_api.records import APPROVER, AUDITOR, READER, RunQuery, UsageQuery
 from agentrun_journal.cluster import Account, Cluster
 from agentrun_journal.memo import Memo
 from agentrun_journal.redaction import MARK
@@ -121,9 +121,11 @@ class Service:
             raise web.HTTPForbidden(text="The token is not bound to a pod.")
         return self._store.journal(request.match_info["uid"], account.pod, account.namespace)
 
-    async def _namespace_of(self, request: web.Request, name: str) -> str:
-        """A runner's token is bound to its pod, and reads nothing even if the pod runs as the reader."""
+    async def _namespace_of(self, request: web.Request, name: str) -> str | None:
+        """None is every namespace. A runner's token is bound to its pod, and reads nothing even if the pod runs as the reader."""
         person = await _holder(self._people, request.headers.get(records.TOKEN_HEADER, ""))
+        if name == READER and person.account == Account(self._cluster.namespace, AUDITOR, None):
+            return None
         if person.account.name != name or person.account.pod:
             raise web.HTTPForbidden(text=f"This needs a token of the ServiceAccount {name}, bound to no pod.")
         return person.namespace_uid

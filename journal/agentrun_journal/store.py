@@ -38,7 +38,7 @@ from agentrun_journal.head import Head
 from agentrun_journal.ledger import Balance, Counts
 from agentrun_journal.transaction import Transaction
 
-MAX_RUN_BYTES: Final = 128 * 2**20
+MAX_RUN_BYTES: Final = 256 * 2**20
 RETENTION: Final = timedelta(days=30)
 
 P = ParamSpec("P")

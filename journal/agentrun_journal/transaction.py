@@ -2,19 +2,19 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Final
 
 from pydantic_core import to_json
-from sqlalchemy import Connection, Row, Table, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import Event
 from agentrun_api.journal import JournalGone
 from agentrun_api.records import Identity, Totals
 from agentrun_api.status import MAX_ANSWER_BYTES, clip
-from agentrun_journal import reading
+from agentrun_journal import bulk, reading
 from agentrun_journal.accounting import usage_by_model
 from agentrun_journal.appending import Run
 from agentrun_journal.head import Head
@@ -28,6 +28,7 @@ _LOAD_RUNS: Final = (
     .where(runs.c.uid.in_(bindparam("uids", expanding=True)))
 )
 _LOAD_LEDGERS: Final = select(ledgers).where(ledgers.c.queue.in_(bindparam("queues", expanding=True)))
+_UPDATE_RUN: Final = runs.update().where(runs.c.id == bindparam("run"))
 _LAST_ID: Final = select(func.max(runs.c.id))
 
 
@@ -71,20 +72,18 @@ class Transaction:
         return run
 
     def store(self) -> None:
-        changed = [run for run in self._runs.values() if run.events]
-        self._insert(events, [event for run in changed for event in run.events])
-        self._insert(
-            hidden,
-            [{"run": run.id, "seq": run.seq, "texts": to_json(run.hide).decode()} for run in changed if run.hide],
-        )
+        connection, changed = self.connection, [run for run in self._runs.values() if run.events]
+        bulk.insert(connection, events, [event for run in changed for event in run.events])
+        texts = [{"run": run.id, "seq": run.seq, "texts": to_json(run.hide).decode()} for run in changed if run.hide]
+        bulk.insert(connection, hidden, texts)
         for run in changed:
             self._show_notice(run)
-        new, old = [run for run in changed if run.id in self._opened], [r for r in changed if r.id not in self._opened]
-        self._insert(runs, [self._opened[run.id] | run.columns for run in new])
-        self._insert(heads, [self._head(run) for run in new])
-        self._update(runs, [{"id": run.id} | run.columns for run in old if run.columns])
-        self._update(heads, [self._head(run) for run in old])
-        self._store_ledgers()
+            if run.columns and run.id not in self._opened:
+                connection.execute(_UPDATE_RUN, run.columns | {"run": run.id})
+        bulk.insert(connection, runs, [self._opened[run.id] | run.columns for run in changed if run.id in self._opened])
+        bulk.put(connection, heads, [self._head(run) for run in changed])
+        rows = ({"queue": queue, "ledger": ledger.dump()} for queue, ledger in self._ledgers.items())
+        bulk.put(connection, ledgers, [row for row in rows if row["ledger"] != self._stored_ledgers.get(row["queue"])])
         self._store_usage({run.id: run for run in changed if "ended" in run.columns})
 
     def _load_ledgers(self, queues: set[str]) -> None:
@@ -92,12 +91,6 @@ class Transaction:
             stored = {row.queue: row.ledger for row in self.connection.execute(_LOAD_LEDGERS, {"queues": wanted})}
             self._stored_ledgers |= stored
             self._ledgers |= {queue: Ledger.load(stored[queue]) if queue in stored else Ledger() for queue in wanted}
-
-    def _store_ledgers(self) -> None:
-        stored = self._stored_ledgers
-        rows = [{"queue": queue, "ledger": ledger.dump()} for queue, ledger in self._ledgers.items()]
-        self._insert(ledgers, [row for row in rows if row["queue"] not in stored])
-        self._update(ledgers, [row for row in rows if stored.get(row["queue"], row["ledger"]) != row["ledger"]])
 
     def _head(self, run: Run) -> JsonObject:
         updated = micros(self.now)
@@ -121,28 +114,11 @@ class Transaction:
             for model, totals in usage_by_model(ended[run].head).items():
                 sums[namespace_uid, hour, namespace, queue, model.replace("\0", ""), reason].add(totals)
         earlier = select(usage).where(usage.c.hour == hour, usage.c.namespace_uid.in_({key[0] for key in sums}))
-        stored: dict[tuple[Any, ...], Row[Any]] = {row[:-1]: row for row in self.connection.execute(earlier)}
-        for key in sums.keys() & stored.keys():
-            sums[key].add(reading.totals_from(stored[key].totals))
-        rows = {key: dict(zip(usage.c.keys(), (*key, to_json(sums[key]).decode()), strict=True)) for key in sums}
-        self._insert(usage, [row for key, row in rows.items() if key not in stored])
-        self._update(usage, [row for key, row in rows.items() if key in stored])
-
-    def _insert(self, table: Table, rows: Sequence[JsonObject]) -> None:
-        if rows:
-            self.connection.execute(table.insert(), rows)
-
-    def _update(self, table: Table, rows: Sequence[JsonObject]) -> None:
-        """Each row has its primary key, and the columns to set."""
-        if not rows:
-            return
-        keys = table.primary_key.columns.keys()
-        statement = table.update().where(*(table.c[key] == bindparam(f"_{key}") for key in keys))
-        shapes = defaultdict(list)
-        for row in rows:
-            shapes[tuple(row)].append({f"_{name}" if name in keys else name: value for name, value in row.items()})
-        for alike in shapes.values():
-            self.connection.execute(statement, alike)
+        for row in self.connection.execute(earlier):
+            if row[:-1] in sums:
+                sums[row[:-1]].add(reading.totals_from(row.totals))
+        rows = [dict(zip(usage.c.keys(), (*key, to_json(sums[key]).decode()), strict=True)) for key in sums]
+        bulk.put(self.connection, usage, rows)
 
 
 def _excerpt(notice: Event, redactor: Redactor | None) -> Event:

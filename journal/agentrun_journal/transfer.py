@@ -12,7 +12,7 @@ from typing import Final
 from sqlalchemy import Connection, Table, func, select, text
 
 from agentrun_api.journal import JournalUnavailable
-from agentrun_journal import upkeep
+from agentrun_journal import bulk, upkeep
 from agentrun_journal.appending import RESTORED, encode
 from agentrun_journal.database import MOVED, Database, UnusableDatabase
 from agentrun_journal.schema import heads, ledgers, metadata, runs
@@ -46,8 +46,8 @@ def restore(file: Path, target: Database, *, replace: bool) -> int:
             tables = [table for table in metadata.sorted_tables if table is not ledgers]
             _make_room(new, tables, replace)
             kept = set(new.scalars(select(ledgers.c.queue)))
-            if missing := [row._asdict() for row in old.execute(select(ledgers)) if row.queue not in kept]:
-                new.execute(ledgers.insert(), missing)
+            missing = [row for row in old.execute(select(ledgers)) if row.queue not in kept]
+            bulk.insert(new, ledgers, [{"queue": row.queue, "ledger": row.ledger} for row in missing])
             return _copy(old, new, tables)
 
 
@@ -99,5 +99,5 @@ def _make_room(connection: Connection, tables: Iterable[Table], replace: bool) -
 def _copy(old: Connection, new: Connection, tables: Iterable[Table]) -> int:
     for table in tables:
         for rows in old.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE)).partitions():
-            new.execute(table.insert(), [row._asdict() for row in rows])
+            bulk.insert(new, table, [dict(zip(table.c.keys(), row, strict=True)) for row in rows])
     return new.scalar(select(func.count()).select_from(runs)) or 0

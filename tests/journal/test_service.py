@@ -124,6 +124,9 @@ async def test_people_read_their_own_namespace_as_far_as_their_role_goes(site):
         "d/agentrun-approver": [403, 403, 403, 404],
         "c/agentrun-reader/pod-1": [403] * 4,
         "c/default": [403] * 4,
+        "agentrun-system/agentrun-auditor": [200, 200, 200, 403],
+        "agentrun-system/agentrun-auditor/pod-1": [403] * 4,
+        "c/agentrun-auditor": [403] * 4,
         "forged": [401] * 4,
     }
     bodies = {}
@@ -135,6 +138,7 @@ async def test_people_read_their_own_namespace_as_far_as_their_role_goes(site):
     runs, usage, *_ = bodies["c/agentrun-reader"]
     assert [run.uid for run in records.RunPage.model_validate_json(runs).runs] == ["asking"]
     assert [row.totals.runs for row in records.UsageReport.model_validate_json(usage).rows] == [1]
+    assert '"uid":"former"' in bodies["agentrun-system/agentrun-auditor"][0]
     assert bodies["d/agentrun-reader"][:2] == ['{"runs":[]}', '{"rows":[]}']
     assert (await site.person("c/agentrun-reader", records.EVENTS_PATH, "former"))[0] == 404
 
