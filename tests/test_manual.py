@@ -1,0 +1,111 @@
+"""The manual's examples, tables and links say what the product does."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from agentrun_api.approval import AgentApproval
+from agentrun_api.base import parse
+from agentrun_api.limits import ResolvedLimits
+from agentrun_api.queue import AgentQueue, QueueSpec
+from agentrun_api.reasons import Reason
+from agentrun_api.resolve import resolve
+from agentrun_api.run import AgentRun, RunSpec
+from agentrun_api.status import RunStatus
+from agentrun_cli.main import app
+from agentrun_runner.schemas import check_schemas
+from chart import render
+from cluster import eventually
+from manifests import a_queue, a_run
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [
+        pytest.param(block, id=f"{page.relative_to(ROOT)}-{number}")
+        for page in pages
+        for number, block in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M), 1)
+    ]
+
+
+def within(example, model):
+    return example.keys() <= {field.alias for field in model.model_fields.values()}
+
+
+@pytest.mark.parametrize("block", blocks("yaml"))
+def test_each_yaml_example_is_a_valid_resource_a_part_of_one_or_the_charts_values(block):
+    kinds = {kind.__name__: kind for kind in (AgentRun, AgentQueue, AgentApproval)}
+    for example in yaml.safe_load_all(block):
+        example = {"tools": example} if isinstance(example, list) else example
+        if "integrations" in example:  # Kueue's own configuration
+            assert example["integrations"]["externalFrameworks"] == ["AgentRun.v1alpha1.agentrun.dev"]
+        elif "kind" in example:
+            assert parse(kinds[example["kind"]], example)
+        elif "status" in example:
+            termination = example["status"]["termination"] | {"time": "2030-01-01T00:00:00Z"}
+            assert parse(RunStatus, example["status"] | {"termination": termination})
+        elif within(part := example.get("spec", example), RunSpec):
+            check_schemas(resolve(a_run(**part), None))
+        else:
+            assert a_queue(**part) if within(part, QueueSpec) else render(example)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_command_exists_with_its_options_and_each_link_leads_somewhere(page):
+    commands, text = typer.main.get_command(app).commands, page.read_text()
+    for name, rest in re.findall(r"(?:^|`|exec |\$ )agentrun ([a-z]+)([^`|#\n]*)", text, re.M):
+        known = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert set(re.findall(r"(?<= )--?[a-zA-Z][-a-z]*", rest)) <= known, f"agentrun {name}{rest}"
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+
+def test_the_page_of_reasons_has_each_under_its_layer():
+    sections = re.split(r"^## ", (ROOT / "docs" / "reasons.md").read_text(), flags=re.M)[1:]
+    listed = {name: one.split()[0] for one in sections for name in re.findall(r"^\| `(\w+)`", one, re.M)}
+    assert listed == {reason: reason.layer for reason in Reason}
+
+
+def test_the_page_of_guards_has_each_limit_with_its_default():
+    table = (ROOT / "docs" / "guards.md").read_text().split("| Limit |")[1].split("\n\n")[0]
+    defaults = {name: str(value).lower() for name, value in ResolvedLimits().model_dump().items()}
+    assert dict(re.findall(r"^\| `(\w+)` \| (\w+) ", table, re.M)) == defaults
+
+
+def test_the_readmes_commands_without_a_cluster_give_an_answer(tmp_path):
+    (block,) = (one.values[0] for one in blocks("sh", [ROOT / "README.md"]) if "--local" in one.values[0])
+    _, serve, run = (shlex.split(line.replace("&", ""), comments=True) for line in block.splitlines())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # The README's port may be in use on this machine.
+    (tmp_path / "examples").mkdir()
+    (tmp_path / run[2]).write_text((ROOT / run[2]).read_text().replace(":8080", f":{port}"))
+    environment = os.environ | {"AGENTRUN_HOME": str(tmp_path), "PATH": str(Path(sys.executable).parent)}
+    with subprocess.Popen(
+        [*serve, "--port", str(port)], cwd=ROOT, env=environment, stdout=subprocess.DEVNULL
+    ) as server:
+        try:
+            eventually(lambda: listens(port), "the playground")
+            done = subprocess.run(run, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        finally:
+            server.kill()
+    assert (done.returncode, "42" in done.stdout) == (0, True), done.stderr
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
