@@ -119,12 +119,13 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
+        driver = self._engine.dialect.loaded_dbapi
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except (exc.DataError, exc.IntegrityError):
+        except (exc.DataError, exc.IntegrityError, driver.DataError, driver.IntegrityError):
             raise
-        except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+        except (exc.DBAPIError, exc.TimeoutError, driver.Error, OSError) as error:
             raise JournalUnavailable(f"The journal's database failed: {_first_line(error)}") from None
 
     @contextmanager

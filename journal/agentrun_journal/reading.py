@@ -1,14 +1,14 @@
 """The journal's queries. Each takes a connection that is inside a transaction."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, Final
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json
-from sqlalchemy import Connection, Row, Select, bindparam, null, select
+from sqlalchemy import Connection, Row, bindparam, null, select
 
 from agentrun_api.events import Asked, Event, Fact
 from agentrun_api.journal import Fenced, Handover, JournalGone
@@ -26,6 +26,7 @@ from agentrun_api.records import (
     UsageReport,
     UsageRow,
 )
+from agentrun_journal import bulk
 from agentrun_journal.accounting import usage_by_model
 from agentrun_journal.head import Head
 from agentrun_journal.ledger import Ledger
@@ -35,13 +36,11 @@ from agentrun_journal.schema import HOUR, events, heads, hidden, ledgers, micros
 PAGE_BYTES: Final = 8 * 2**20
 PAGE_EVENTS: Final = 10_000
 _SCAN: Final = 20_000
-_CHUNK: Final = 5000
 
 _JOINED: Final = runs.join(heads, heads.c.run == runs.c.id)
 _RUNS: Final = select(runs, heads).select_from(_JOINED)
-_BY_UID: Final = runs.c.uid.in_(bindparam("uids", expanding=True))
-_RECORDS: Final = _RUNS.where(_BY_UID)
-_SEQS: Final = select(runs.c.uid, heads.c.seq).select_from(_JOINED).where(_BY_UID)
+_RUN: Final = _RUNS.where(runs.c.uid == bindparam("uid"))
+_IN_RECORD: Final = "uid name namespace namespace_uid queue seq labels created updated policy notice head".split()
 _AFTER: Final = (events.c.run == bindparam("run")) & (events.c.seq > bindparam("after"))
 _PERMANENT: Final = events.c["seq", "time", "writer", "at", "hash", "fact"]
 _EVENTS: Final = select(*_PERMANENT, events.c.content).where(_AFTER).order_by(events.c.seq)
@@ -52,11 +51,12 @@ AnyRow = Row[*tuple[Any, ...]]
 
 
 def records(connection: Connection, uids: Collection[str]) -> dict[str, RunRecord]:
-    return {row.uid: _record(row) for row in _by_uid(connection, _RECORDS, uids)}
+    rows = bulk.fetch(connection, ", ".join(_IN_RECORD), bulk.RUNS, "uid", uids)
+    return {row[0]: _record(dict(zip(_IN_RECORD, row, strict=True))) for row in rows}
 
 
 def changed(connection: Connection, seen: Mapping[str, int]) -> dict[str, RunRecord | None]:
-    same = {uid for uid, seq in _by_uid(connection, _SEQS, seen) if seen[uid] == seq}
+    same = {uid for uid, seq in bulk.fetch(connection, "uid, seq", bulk.RUNS, "uid", seen) if seen[uid] == seq}
     others = seen.keys() - same
     return dict.fromkeys(others) | records(connection, others)
 
@@ -82,7 +82,7 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
     found, size = [], 0
     with connection.execute(_RUNS.where(runs.c.id.in_(ids[: query.limit])).order_by(runs.c.id)) as rows:
         for row in rows:
-            record = _record(row)
+            record = _record(row._asdict())
             if query.whole and record.status().answer_truncated:
                 record = record.model_copy(update={"notice": _page(connection, row, row.seq - 1, True).events[0]})
             found.append(record)
@@ -167,14 +167,8 @@ def totals_from(text: str) -> Totals:
     return _totals_codec().validate_json(text)
 
 
-def _by_uid(connection: Connection, query: Select[*tuple[Any, ...]], uids: Collection[str]) -> Iterator[AnyRow]:
-    wanted = list(uids)
-    for start in range(0, len(wanted), _CHUNK):
-        yield from connection.execute(query, {"uids": wanted[start : start + _CHUNK]}).all()
-
-
 def _run(connection: Connection, uid: str, namespace_uid: str | None = None) -> AnyRow:
-    row = connection.execute(_RECORDS, {"uids": [uid]}).first()
+    row = connection.execute(_RUN, {"uid": uid}).first()
     if row is None or namespace_uid not in (None, row.namespace_uid):
         raise JournalGone("The journal has no such run.")
     return row
@@ -215,8 +209,7 @@ def _event(row: AnyRow, shown: Redactor | None) -> Event:
     )
 
 
-def _record(row: AnyRow) -> RunRecord:
-    columns = row._asdict()
+def _record(columns: Mapping[str, Any]) -> RunRecord:
     head = Head.load(columns["head"])
     return RunRecord(
         **{name: columns[name] for name in ("uid", "name", "namespace", "namespace_uid", "queue", "seq")},

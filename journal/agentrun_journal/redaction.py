@@ -3,9 +3,10 @@
 import html
 import re
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, Final
 from urllib.parse import unquote
 
@@ -17,7 +18,7 @@ MARK: Final = "[redacted]"
 SHORT: Final = 4
 """A value of up to this many characters is hidden only where it is a whole word or number."""
 
-_ANCHOR: Final = 12
+_ANCHOR: Final = 3
 _DECODINGS: Final = 4
 _FREE_FORM: Final = ("arguments", "result", "answer")
 """Under these keys a model or a tool chose the structure, so keys and numbers are data too."""
@@ -43,20 +44,23 @@ _ENCODINGS: Final[tuple[tuple[re.Pattern[str], Callable[[str], str]], ...]] = (
 class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         forms = {form for value in values for form in (value.strip(), value.strip().replace(" ", "+")) if form}
-        self._forms = {anchor: list(group) for anchor, group in groupby(sorted(forms), lambda form: form[:_ANCHOR])}
-        self._anchors = re.compile(_any_of(list(self._forms)) if forms else "(?!)")
+        self._forms = forms
+        self._lengths: defaultdict[str, set[int]] = defaultdict(set)
+        for form in forms:
+            self._lengths[form[:_ANCHOR]].add(len(form))
+        self._anchors = re.compile(_any_of(sorted(self._lengths)) if forms else "(?!)")
 
     def content(self, content: JsonObject) -> JsonObject:
         return {key: self._value(item, key in _FREE_FORM) for key, item in content.items()}
 
     def text(self, text: str) -> str:
-        spans = list(self._spans(text, _DECODINGS))
+        spans = list(self._spans(text, _DECODINGS, set()))
         if not spans:
             return text
         if not _is_json(text):
             return _cut(text, spans, MARK)
         text = _JSON_TOKEN.sub(self._token, text)
-        across = [span for span in self._spans(text, _DECODINGS) if _JSON_PUNCTUATION.search(text, *span)]
+        across = [span for span in self._spans(text, _DECODINGS, set()) if _JSON_PUNCTUATION.search(text, *span)]
         return _cut(text, across, f'"{MARK}"')  # a hidden value that is itself an object or a list
 
     def _value(self, value: Any, free: bool) -> Any:
@@ -70,7 +74,7 @@ class Redactor:
                     self.text(key) if free else key: self._value(item, free or key in _FREE_FORM)
                     for key, item in value.items()
                 }
-            case int() | float() if free and any(self._spans(to_json(value).decode(), 0)):
+            case int() | float() if free and any(self._plain_spans(to_json(value).decode())):
                 return MARK
         return value
 
@@ -80,18 +84,25 @@ class Redactor:
         shown = self.text(plain)
         return match[0] if shown == plain else to_json(shown).decode()
 
-    def _spans(self, text: str, decodings: int) -> Iterator[Span]:
-        start = -1
-        while found := self._anchors.search(text, start + 1):
-            start = found.start()
-            for length in range(1, len(found[0]) + 1):
-                for form in self._forms.get(found[0][:length], ()):
-                    if text.startswith(form, start) and _stands_alone(text, start, start + len(form)):
-                        yield start, start + len(form)
+    def _spans(self, text: str, decodings: int, searched: set[tuple[str, int]]) -> Iterator[Span]:
+        """Escapes are undone in every order, and most orders lead to a text that has been `searched`."""
+        if (text, decodings) in searched:
+            return
+        searched.add((text, decodings))
+        yield from self._plain_spans(text)
         for escapes, decode in _ENCODINGS if decodings else ():
             if escapes.search(text):
                 decoded = _Decoded(text, escapes, decode)
-                yield from map(decoded.source, self._spans(decoded.text, decodings - 1))
+                yield from map(decoded.source, self._spans(decoded.text, decodings - 1, searched))
+
+    def _plain_spans(self, text: str) -> Iterator[Span]:
+        start = -1
+        while found := self._anchors.search(text, start + 1):
+            start = found.start()
+            for anchor in accumulate(found[0]):
+                for end in (start + length for length in self._lengths.get(anchor, ())):
+                    if end <= len(text) and text[start:end] in self._forms and _stands_alone(text, start, end):
+                        yield start, end
 
 
 class _Decoded:
@@ -125,7 +136,13 @@ def _any_of(texts: list[str]) -> str:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    return end - start > SHORT or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
+    return end - start > SHORT or not (_splits_a_word(text, start) or _splits_a_word(text, end))
+
+
+def _splits_a_word(text: str, place: int) -> bool:
+    """Only in ASCII: other scripts may have no spaces between words, and names of two characters."""
+    pair = text[place - 1 : place + 1]
+    return 0 < place < len(text) and pair.isascii() and pair.isalnum()
 
 
 def _is_json(text: str) -> bool:

@@ -122,7 +122,7 @@ class Service:
         return self._store.journal(request.match_info["uid"], account.pod, account.namespace)
 
     async def _namespace_of(self, request: web.Request, name: str) -> str | None:
-        """None is every namespace. A runner's token is bound to its pod, and reads nothing even if the pod runs as the reader."""
+        """None is every namespace. A token that is bound to a pod reads nothing, whatever the pod runs as."""
         person = await _holder(self._people, request.headers.get(records.TOKEN_HEADER, ""))
         if name == READER and person.account == Account(self._cluster.namespace, AUDITOR, None):
             return None

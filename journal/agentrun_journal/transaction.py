@@ -22,12 +22,6 @@ from agentrun_journal.ledger import Ledger
 from agentrun_journal.redaction import Redactor
 from agentrun_journal.schema import HOUR, events, heads, hidden, ledgers, micros, runs, usage
 
-_LOAD_RUNS: Final = (
-    select(*runs.c["uid", "queue", "id", "namespace", "created"], *heads.c["seq", "hiding", "head"])
-    .join(heads, heads.c.run == runs.c.id)
-    .where(runs.c.uid.in_(bindparam("uids", expanding=True)))
-)
-_LOAD_LEDGERS: Final = select(ledgers).where(ledgers.c.queue.in_(bindparam("queues", expanding=True)))
 _UPDATE_RUN: Final = runs.update().where(runs.c.id == bindparam("run"))
 _LAST_ID: Final = select(func.max(runs.c.id))
 
@@ -39,10 +33,10 @@ class Transaction:
         self._stored_ledgers: dict[str, str] = {}
         self._opened: dict[int, JsonObject] = {}
         self._last_id: int | None = None
-        rows = connection.execute(_LOAD_RUNS, {"uids": list(uids)}).all() if uids else []
+        rows = bulk.fetch(connection, "uid, queue, id, namespace, created, seq, hiding, head", bulk.RUNS, "uid", uids)
         self._load_ledgers({row[1] for row in rows})
         self._runs = {
-            uid: Run(run, namespace, created, seq, hiding, Head.load(head), self._ledgers[queue], now)
+            uid: Run(run, namespace, created, seq, bool(hiding), Head.load(head), self._ledgers[queue], now)
             for uid, queue, run, namespace, created, seq, hiding, head in rows
         }
 
@@ -87,10 +81,10 @@ class Transaction:
         self._store_usage({run.id: run for run in changed if "ended" in run.columns})
 
     def _load_ledgers(self, queues: set[str]) -> None:
-        if wanted := list(queues - self._ledgers.keys()):
-            stored = {row.queue: row.ledger for row in self.connection.execute(_LOAD_LEDGERS, {"queues": wanted})}
-            self._stored_ledgers |= stored
-            self._ledgers |= {queue: Ledger.load(stored[queue]) if queue in stored else Ledger() for queue in wanted}
+        wanted = queues - self._ledgers.keys()
+        for queue, text in bulk.fetch(self.connection, "queue, ledger", ledgers.name, "queue", wanted):
+            self._stored_ledgers[queue], self._ledgers[queue] = text, Ledger.load(text)
+        self._ledgers |= {queue: Ledger() for queue in wanted - self._ledgers.keys()}
 
     def _head(self, run: Run) -> JsonObject:
         updated = micros(self.now)

@@ -1,8 +1,11 @@
 """Migration, outages, backup, restore and the move to PostgreSQL."""
 
 import asyncio
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -13,7 +16,8 @@ import journaling as j
 from agentrun_api import events as e
 from agentrun_api.journal import JournalUnavailable, Verdict
 from agentrun_api.queue import Budget
-from agentrun_api.records import RunQuery
+from agentrun_api.records import RunQuery, UsageQuery
+from agentrun_api.state import fold
 from agentrun_journal import chain, schema
 from agentrun_journal.database import UnusableDatabase
 from agentrun_journal.main import main
@@ -90,6 +94,32 @@ async def test_a_database_outage_clears_nothing_and_loses_nothing(postgres):
             postgres.start()
         receipt = await pod.again()
         assert (receipt.verdict, receipt.seq) == (Verdict.GO, 6)
+
+
+async def test_a_database_that_goes_away_within_a_transaction_takes_none_of_it(postgres):
+    async with await Store.connect(postgres.new_schema()) as store:
+        await j.running(store)
+        with pytest.raises(JournalUnavailable):
+            await store.append("u", [j.released()], when=lambda _: postgres.restart() is None)
+        assert (await store.append("u", [j.released()], seq=3)).taken
+
+
+async def test_a_journal_of_the_first_release_opens_and_its_run_goes_on(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as connection:
+        connection.executescript(Path(__file__).with_name("first_release.sql").read_text())
+    async with await Store.connect(tmp_path / "journal.db", clock=lambda: j.NOW) as store:
+        pod = j.Pod(store.journal("live", "pod-1"))
+        pod.number = 1
+        assert (await pod.send(j.replied(2), j.returned(1), j.dispatched(2))).verdict is Verdict.GO
+        for record in await store.find(RunQuery()):
+            events = await store.events(record.uid)
+            assert (chain.first_break(events), fold(events).progress) == (None, record.progress)
+            assert "555-0199" not in repr(events)
+        assert (await store.plan("live")).task == "Call 555-0199."
+        assert (await store.record("denied")).status().termination.by == "alice"
+        assert (await store.balances())["q"].tokens_left == 1000 - 90
+        assert (await store.counts())["q"].terminations == {"ApprovalDenied": 1}
+        assert [row.totals.steps for row in (await store.usage(UsageQuery())).rows] == [2, 1]
 
 
 async def test_a_backup_holds_no_secret_and_no_restored_run_goes_on(store, address, tmp_path, command):

@@ -36,6 +36,7 @@ ENCODINGS = [
         (["secret", "secret-and-longer-than-the-anchor"], "secret-and-longer-than-the-anchor secret-a", "# #-a"),
         (["42"], "room 42, not 142 or 42b", "room #, not 142 or 42b"),
         (["42"], r"cut off: \n42 %2042", r"cut off: \n# %20#"),
+        (["张伟", "$42"], "请联系张伟先生2次 US$42", "请联系#先生2次 US#"),
         (["", "  "], "all  stays", "all  stays"),
         ([" key-12345\n"], "Bearer key-12345", "Bearer #"),
         (
