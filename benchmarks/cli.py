@@ -60,6 +60,8 @@ _READS: Final = {
 class _Reader:
     """Stands in for the API server's review of a reader's token."""
 
+    namespace = "agentrun-system"
+
     async def review(self, token: str) -> Account:
         return Account("default", READER, None)
 

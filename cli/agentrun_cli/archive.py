@@ -12,9 +12,8 @@ from agentrun_cli.labels import read_selector
 
 
 class Archive(ABC):
-    @abstractmethod
-    def namespaces(self) -> Sequence[str | None]:
-        """Where the command looks. None is all of the local journal."""
+    namespace: str | None
+    """Where the command looks. None is everywhere."""
 
     @abstractmethod
     def page(self, namespace: str | None, query: RunQuery) -> RunPage: ...
@@ -23,35 +22,33 @@ class Archive(ABC):
     def event_page(self, namespace: str, uid: str, after: int, *, content: bool) -> EventPage: ...
 
     @abstractmethod
-    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]: ...
+    def usage(self, query: UsageQuery) -> Sequence[UsageRow]: ...
 
-    def find(self, query: RunQuery, namespaces: Sequence[str | None] | None = None) -> Iterator[RunRecord]:
-        """Oldest first, within each namespace."""
-        for namespace in namespaces or self.namespaces():
-            after: int | None = 0
-            while after is not None:
-                page = self.page(namespace, query.model_copy(update={"after": after}))
-                yield from page.runs
-                after = page.next
+    def find(self, query: RunQuery, namespace: str | None) -> Iterator[RunRecord]:
+        """Oldest first."""
+        after: int | None = 0
+        while after is not None:
+            page = self.page(namespace, query.model_copy(update={"after": after}))
+            yield from page.runs
+            after = page.next
 
     def all_named(self, name: str, *, whole: bool = False) -> list[RunRecord]:
         try:
-            return list(self.find(parse(RunQuery, {"name": name, "whole": whole})))
+            return list(self.find(parse(RunQuery, {"name": name, "whole": whole}), self.namespace))
         except Rejection:
             return []
 
     def named(self, name: str) -> list[RunRecord]:
         """Every run that has had this name, oldest first. There is at least one, and they share a namespace."""
         if not (records := self.all_named(name)):
-            places = [namespace for namespace in self.namespaces() if namespace]
-            where = f" in namespace {places[0]}" if len(places) == 1 else ""
+            where = f" in namespace {self.namespace}" if self.namespace else ""
             raise Problem(f"the journal has no run named {name[:253]}{where}")
         if len(namespaces := sorted({record.namespace for record in records})) > 1:
             raise Problem(f"there is a run named {name} in each of {', '.join(namespaces)}; pass --namespace")
         return records
 
     def select(self, selector: str | None, *, since: datetime | None = None, whole: bool = False) -> list[RunRecord]:
-        found = self.find(RunQuery(selector=read_selector(selector), since=since, whole=whole))
+        found = self.find(RunQuery(selector=read_selector(selector), since=since, whole=whole), self.namespace)
         return [record for record in found if not since or record.created >= since]
 
     def events(self, record: RunRecord, *, content: bool) -> Iterator[Event]:

@@ -32,7 +32,7 @@ _NOT_FINITE: Final = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED: Final = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _ADVICE: Final = {
     "cannot start any token": "indent with spaces and not tabs, remove any ``` line, and quote text that starts with @",
-    "mapping values": "here and in the line above, follow each key's colon with a plain space, and quote text with ': '",
+    "mapping values": "here and a line above, follow each key's colon with a plain space, and quote text with ': '",
 }
 
 

@@ -1,6 +1,8 @@
 """Decisions with `--local`: by digest, and on a terminal."""
 
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -84,3 +86,27 @@ def test_on_a_terminal_approve_needs_a_yes(agentrun, script, answer, calls):
         terminal.type("l")
     Outcome.of(process).exits(3 if calls else 2)
     assert sent(script) == calls
+
+
+AGENT = """
+import json, os, urllib.request as http
+tools = [{"type": "function", "function": {"name": "pay", "parameters": {"type": "object"}}}]
+body = {"model": "scripted", "messages": [{"role": "user", "content": os.environ["AGENTRUN_TASK"]}], "tools": tools}
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
+request = http.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)
+(made,) = json.load(http.urlopen(request))["choices"][0]["message"]["tool_calls"]
+print("\\x1b[2J was handed", made["function"]["name"])
+"""
+
+
+def test_your_own_agent_holds_on_until_another_process_approves(agentrun, script):
+    spec = script.spec(agent={"command": [sys.executable], "args": ["-c", AGENT]}, tools=[{"name": "pay"}])
+    process = agentrun.start("run", agentrun.manifest(spec), "-o", "json")
+    log = Path(next(line for line in process.stderr if "own output" in line).split()[-1])
+    next(line for line in process.stderr if "agentrun approve job --local" in line)
+    assert log.read_text() == ""
+    digest = agentrun.local("status", "job", "-o", "json").status["pendingApproval"]["digest"]
+    agentrun.local("approve", "job", "--digest", digest, "-o", "json").ended()
+    Outcome.of(process).ended()
+    assert log.read_text() == "\x1b[2J was handed pay\n"
+    assert f"as user: {script.task}" in agentrun.local("trace", "job").out

@@ -7,7 +7,6 @@ and the right to ask for that token is the right to read.
 import os
 import time
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Final, TypeVar
 from urllib.parse import quote
 
@@ -23,7 +22,6 @@ T = TypeVar("T", bound=Record)
 
 _TOKEN_SECONDS: Final = 600
 _SYSTEM_NAMESPACE: Final = "AGENTRUN_SYSTEM_NAMESPACE"
-_ROLES: Final = {records.READER: "agentrun-trace-reader", records.APPROVER: "agentrun-approver"}
 
 
 class _NoRunsYet(ApiError):
@@ -32,17 +30,9 @@ class _NoRunsYet(ApiError):
 
 class ClusterArchive(Archive):
     def __init__(self, kube: Kube, namespace: str | None) -> None:
-        self._kube, self._namespace = kube, namespace
+        self._kube, self.namespace = kube, namespace
         self._system = os.environ.get(_SYSTEM_NAMESPACE) or "agentrun-system"
         self._tokens: dict[tuple[str, str], tuple[str, float]] = {}
-
-    def namespaces(self) -> Sequence[str]:
-        return [self._namespace] if self._namespace else self._all_namespaces
-
-    @cached_property
-    def _all_namespaces(self) -> list[str]:
-        query = {"fieldSelector": f"metadata.name={records.READER}"}
-        return [one["metadata"]["namespace"] for one in self._kube.items(path_of("serviceaccounts", core=True), query)]
 
     def page(self, namespace: str | None, query: RunQuery) -> RunPage:
         try:
@@ -54,9 +44,9 @@ class ClusterArchive(Archive):
         path = records.EVENTS_PATH.format(uid=quote(uid, safe=""))
         return self._read(EventPage, namespace, path, {"after": after, "content": str(content).lower()})
 
-    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]:
+    def usage(self, query: UsageQuery) -> Sequence[UsageRow]:
         try:
-            return self._read(UsageReport, namespace, records.USAGE_PATH, _as_query(query)).rows
+            return self._read(UsageReport, self.namespace, records.USAGE_PATH, _as_query(query)).rows
         except _NoRunsYet:
             return ()
 
@@ -65,8 +55,8 @@ class ClusterArchive(Archive):
         return self._read(PendingCall, namespace, path, {}, records.APPROVER)
 
     def _read(self, kind: type[T], namespace: str | None, path: str, query: Query, account: str = records.READER) -> T:
-        assert namespace
-        headers = {records.TOKEN_HEADER: self._token(namespace, account)}
+        holder = (namespace, account) if namespace and self.namespace else (self._system, records.AUDITOR)
+        headers = {records.TOKEN_HEADER: self._token(*holder)}
         proxy = f"{path_of('services', self._system, core=True)}/https:agentrun-journal:https/proxy"
         try:
             answer = self._kube.fetch("GET", proxy + path, query, headers=headers)
@@ -86,8 +76,11 @@ class ClusterArchive(Archive):
         try:
             token = str(self._kube.request("POST", path, body=request)["status"]["token"])
         except ApiError as error:
-            if error.status == 403:
-                raise ApiError(403, f"you need the role {_ROLES[account]} in namespace {namespace}") from None
+            if error.status == 403 and "cannot create" in str(error):
+                role = "agentrun-trace-reader" if account == records.READER else account
+                raise ApiError(403, f"you need the role {role} in namespace {namespace}") from None
+            if error.status == 404 and account == records.AUDITOR:
+                raise ApiError(404, f"AgentRun is not in namespace {namespace}; set {_SYSTEM_NAMESPACE}") from None
             if error.status == 404:
                 raise _NoRunsYet(404, f"the operator has seen no run in namespace {namespace}") from None
             raise

@@ -1,10 +1,11 @@
 """`results`: how each run of a batch ended, and its whole answer."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 
 from agentrun_api.records import RunRecord
 from agentrun_cli.archive import latest
-from agentrun_cli.errors import ApiError, Exit, Problem
+from agentrun_cli.errors import ApiError, Exit, Patience, Problem
 from agentrun_cli.options import Format, TraceFormat, Where
 from agentrun_cli.runs import Json, exit_for, name_of, reason_of, status_in, uid_of
 from agentrun_cli.site import Site, open_site
@@ -23,7 +24,10 @@ def results(where: Where, names: Sequence[str], selector: str | None, wait: bool
                 site.watch(selector), lambda run: bool(reason_of(run)), lambda uid: not names or uid in uids
             )
             runs = list(last.values())
-        rows = _rows(site, runs, names, selector)
+        rows, patience = None, Patience()
+        while rows is None:
+            with patience.attempt() if wait else nullcontext():
+                rows = _rows(site, runs, names, selector)
     if missing := set(names) - {row["name"] for row in rows}:
         raise Problem(f"there is no run named {', '.join(sorted(missing))}")
     if not rows:
@@ -38,7 +42,7 @@ def _rows(site: Site, runs: Collection[Json], names: Sequence[str], selector: st
     try:
         records = _records(site, names, selector)
     except ApiError as error:
-        if error.status != 403 and not error.passing:
+        if error.status != 403:
             raise
         cut = sum(row["answerTruncated"] for row in rows.values())
         note(f"warning: {error}, so deleted runs are left out" + (f", and {cut} answers are cut short" if cut else ""))

@@ -76,7 +76,7 @@ def _whole_answer(site: Site, run: Json) -> str | None:
     answer: str | None = status_in(run).get("answer")
     if status_in(run).get("answerTruncated"):
         try:
-            for record in site.archive.find(RunQuery(uids=(uid_of(run),), whole=True), [run["metadata"]["namespace"]]):
+            for record in site.archive.find(RunQuery(uids=(uid_of(run),), whole=True), run["metadata"]["namespace"]):
                 answer = ((record.notice and record.notice.content) or {}).get("answer", answer)
         except Problem as problem:
             note(f"warning: the answer is cut short, because {problem}")

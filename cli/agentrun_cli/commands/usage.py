@@ -27,10 +27,9 @@ def usage(where: Where, by: str, since: datetime | None, until: datetime | None,
     sums: defaultdict[tuple[str, ...], Totals] = defaultdict(Totals)
     everything = Totals()
     with open_site(where) as site:
-        for namespace in site.archive.namespaces():
-            for row in site.archive.usage(namespace, UsageQuery(since=since, until=until)):
-                sums[tuple(str(getattr(row, group) or "") for group in groups)].add(row.totals)
-                everything.add(row.totals)
+        for row in site.archive.usage(UsageQuery(since=since, until=until)):
+            sums[tuple(str(getattr(row, group) or "") for group in groups)].add(row.totals)
+            everything.add(row.totals)
     rows = [[*key, *_amounts(sums[key])] for key in sorted(sums)]
     header = [*groups, *map(to_camel, _AMOUNTS)]
     if output is ReportFormat.CSV:

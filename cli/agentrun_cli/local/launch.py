@@ -92,7 +92,7 @@ def _agent_command(document: Json) -> list[str] | None:
 
 
 def _check_free(site: LocalSite, identity: Identity) -> None:
-    if any(site.find(RunQuery(name=identity.name, ended=False), [identity.namespace])):
+    if any(site.find(RunQuery(name=identity.name, ended=False), identity.namespace)):
         command = site.where.command("status", identity.name)
         raise Problem(f"the last run named {identity.name} has not ended ({command}); cancel it, or pass --name")
 
@@ -129,7 +129,7 @@ def _set_budgets(site: LocalSite, found: Manifests) -> None:
 def _tidy(site: LocalSite) -> None:
     if site.runner.run(site.store.tidy()):
         with site.home.alone():
-            site.home.keep_only({record.uid for record in site.find(RunQuery(), [None])})
+            site.home.keep_only({record.uid for record in site.find(RunQuery(), None)})
 
 
 @contextmanager

@@ -53,6 +53,7 @@ class LocalSite(Archive):
     def __init__(self, where: Where, runner: asyncio.Runner, authority: Authority) -> None:
         self.where, self.runner, self.authority = where, runner, authority
         self.store, self.home = authority.store, authority.home
+        self.namespace = None if where.everywhere else where.namespace
         self.stop = asyncio.Event()
         """Set by a signal that arrives while a run is carried."""
 
@@ -71,9 +72,6 @@ class LocalSite(Archive):
 
         self.runner.run(work())
 
-    def namespaces(self) -> Sequence[str | None]:
-        return [None if self.where.everywhere else self.where.namespace]
-
     def page(self, namespace: str | None, query: RunQuery) -> RunPage:
         return self.runner.run(self.store.page(query, namespace))
 
@@ -83,8 +81,8 @@ class LocalSite(Archive):
             self.runner.run(self.authority.current(uid))
         return page
 
-    def usage(self, namespace: str | None, query: UsageQuery) -> Sequence[UsageRow]:
-        return self.runner.run(self.store.usage(query, namespace)).rows
+    def usage(self, query: UsageQuery) -> Sequence[UsageRow]:
+        return self.runner.run(self.store.usage(query, self.namespace)).rows
 
     def record_of(self, run: Json) -> RunRecord:
         return self.runner.run(self.authority.current(uid_of(run)))
