@@ -1,7 +1,7 @@
 """The journal's queries. Each takes a connection that is inside a transaction."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, Final
@@ -26,6 +26,7 @@ from agentrun_api.records import (
     UsageReport,
     UsageRow,
 )
+from agentrun_api.status import MAX_ANSWER_BYTES
 from agentrun_journal import bulk
 from agentrun_journal.accounting import usage_by_model
 from agentrun_journal.head import Head
@@ -83,10 +84,10 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
     with connection.execute(_RUNS.where(runs.c.id.in_(ids[: query.limit])).order_by(runs.c.id)) as rows:
         for row in rows:
             record = _record(row._asdict())
-            if query.whole and record.status().answer_truncated:
+            if query.whole and len(_answer(record).encode()) > MAX_ANSWER_BYTES:
                 record = record.model_copy(update={"notice": _page(connection, row, row.seq - 1, True).events[0]})
             found.append(record)
-            size += len((record.notice.content or {}).get("answer", "")) if record.notice else 0
+            size += len(_answer(record))
             if len(found) == query.limit or size > PAGE_BYTES:
                 return RunPage(runs=tuple(found), next=row.id)
     return RunPage(runs=tuple(found), next=seen[-1].id if len(seen) == most else None)
@@ -195,8 +196,8 @@ def last(connection: Connection, run: int, kind: str) -> Event | None:
     return row and _event(row, None)
 
 
-def _event(row: AnyRow, shown: Redactor | None) -> Event:
-    seq, time, writer, at, digest, fact, text = tuple(row)
+def _event(row: Sequence[Any], shown: Redactor | None) -> Event:
+    seq, time, writer, at, digest, fact, text = row
     content = text and from_json(text)
     return Event(
         seq=seq,
@@ -223,6 +224,10 @@ def _record(columns: Mapping[str, Any]) -> RunRecord:
         last_pod=head.last_pod,
         times=head.times,
     )
+
+
+def _answer(record: RunRecord) -> str:
+    return str((record.notice.content or {}).get("answer", "")) if record.notice else ""
 
 
 @lru_cache(256)
