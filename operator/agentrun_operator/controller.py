@@ -48,7 +48,6 @@ POLLED_PER_SECOND: Final = 500
 BUDGET_SECONDS: Final = 1
 CRD_SECONDS: Final = 15
 
-_BUSY_FROM: Final = 8
 _EXPECTED: Final = (ApiError, JournalUnavailable)
 
 
@@ -308,7 +307,7 @@ class Controller:
         self._wake(run, urgent=True)
 
     def _is_busy(self) -> bool:
-        return len(self._work) >= _BUSY_FROM
+        return self._work.busy
 
     def _failed(self, key: str, error: Exception) -> None:
         if isinstance(error, JournalUnavailable) or (isinstance(error, ApiError) and not error.status):

@@ -109,7 +109,8 @@ class Process:
             journal_bytes=size,
         )
         view = View(controller.queue_views(), controller.phases(), counts) if controller and controller.loaded else None
-        return web.Response(body=self._metrics.render(health, view), headers={"Content-Type": CONTENT_TYPE})
+        body = await asyncio.to_thread(self._metrics.render, health, view)  # a thousand queues take a second
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
 
 async def _serve(settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """A work queue that takes its tenants in turn, so that one tenant's flood does not delay another."""
 
 import asyncio
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,8 @@ from typing import Final
 
 _FIRST_RETRY: Final = 0.1
 _LAST_RETRY: Final = 10.0
+_BUSY_KEYS: Final = 16
+_BUSY_SECONDS: Final = 0.25
 
 
 class WorkQueue:
@@ -29,13 +32,19 @@ class WorkQueue:
         self._lines: dict[str, deque[str]] = {}
         self._turns: dict[str, None] = {}
         """In order, the tenants that have work waiting and room to do it."""
-        self._busy: Counter[str] = Counter()
+        self._under_way: Counter[str] = Counter()
         self._waiting: set[str] = set()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._again: set[str] = set()
         self._failures: Counter[str] = Counter()
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._begun = deque([-math.inf] * _BUSY_KEYS, _BUSY_KEYS)
         self._open = False
+
+    @property
+    def busy(self) -> bool:
+        """Whether work is piling up, or coming fast."""
+        return len(self) >= _BUSY_KEYS or time.monotonic() - self._begun[0] < _BUSY_SECONDS
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._running)
@@ -87,7 +96,7 @@ class WorkQueue:
         self.add(tenant, key, urgent=urgent)
 
     def _offer(self, tenant: str) -> None:
-        if tenant in self._lines and self._busy[tenant] < self._per_tenant:
+        if tenant in self._lines and self._under_way[tenant] < self._per_tenant:
             self._turns[tenant] = None
 
     def _dispatch(self) -> None:
@@ -99,7 +108,8 @@ class WorkQueue:
                 del self._lines[tenant]
             if key in self._waiting:  # or else it was made urgent, and has had its turn
                 self._waiting.remove(key)
-                self._busy[tenant] += 1
+                self._under_way[tenant] += 1
+                self._begun.append(time.monotonic())
                 self._running[key] = asyncio.create_task(self._work(tenant, key))
             self._offer(tenant)
 
@@ -114,9 +124,9 @@ class WorkQueue:
             self._failures.pop(key, None)
         finally:
             del self._running[key]
-            self._busy[tenant] -= 1
-            if not self._busy[tenant]:
-                del self._busy[tenant]
+            self._under_way[tenant] -= 1
+            if not self._under_way[tenant]:
+                del self._under_way[tenant]
         if key in self._again:
             self._again.remove(key)
             self.add(tenant, key, urgent=True)
