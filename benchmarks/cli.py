@@ -98,8 +98,8 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
             times["local run"] = await _timed(_agentrun("run", str(path), "--local"), rounds=1)
     times["python -c pass"] = await _timed([sys.executable, "-c", "pass"])
     batch = _written(folder / "batch.yaml", [_run(f"run-{number}", url, 2) for number in range(runs)])
-    for words in (("--help",), ("run", "--help"), ("crds",)):
-        times[" ".join(words)] = await _timed(_agentrun(*words))
+    for line in ("--help", "run --help", "crds"):
+        times[line] = await _timed(_agentrun(*line.split()))
     times["validate"] = await _timed(_agentrun("validate", str(batch)))
 
     async with await Store.connect(Home().journal) as store:

@@ -12,15 +12,12 @@ from agentrun_cli.errors import Exit, Problem
 from agentrun_cli.options import (
     Context,
     Digest,
-    Everywhere,
     Files,
     Format,
     Kubeconfig,
-    Local,
     Message,
     Name,
     Names,
-    Namespace,
     Output,
     ReportFormat,
     Secrets,
@@ -28,7 +25,9 @@ from agentrun_cli.options import (
     Since,
     TraceFormat,
     Where,
+    located,
     moment,
+    with_command_first,
 )
 
 app = typer.Typer(
@@ -59,200 +58,149 @@ def _root(
 
 
 @app.command()
+@located()
 def run(
+    where: Where,
     files: Files,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="Replaces the name in the file.")] = None,
     detach: Annotated[bool, Option("--detach", "-d", help="Create the runs, and do not wait for them.")] = False,
     secret: Secrets = None,
     output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Start the runs in these files, and follow them."""
     from agentrun_cli.commands.run import run
 
-    raise typer.Exit(run(Where(local, namespace, context, kubeconfig), files, name, detach, secret or [], output))
+    raise typer.Exit(run(where, files, name, detach, secret or [], output))
 
 
 @app.command("list")
+@located(everywhere=True)
 def list_runs(
+    where: Where,
     selector: Selector = None,
     reason: Reasons = None,
     phase: Annotated[list[str] | None, Option("--phase", metavar="PHASE", help="Only runs in this phase.")] = None,
     since: Since = None,
     output: Annotated[ReportFormat, Option("--output", "-o", help="How to print.")] = ReportFormat.TABLE,
-    everywhere: Everywhere = False,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """List runs, and why each one stopped."""
     from agentrun_cli.commands.inspect import list_runs
 
-    where = Where(local, namespace, context, kubeconfig, everywhere)
     list_runs(where, selector, reason or [], phase or [], moment("--since", since), output)
 
 
 @app.command()
-def status(
-    name: Name,
-    output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@located()
+def status(where: Where, name: Name, output: Output = Format.TABLE) -> None:
     """Show where a run stands, and what it has used."""
     from agentrun_cli.commands.inspect import status
 
-    status(Where(local, namespace, context, kubeconfig), name, output)
+    status(where, name, output)
 
 
 @app.command()
+@located(everywhere=True)
 def results(
+    where: Where,
     names: Names = None,
     selector: Selector = None,
     wait: Annotated[bool, Option("--wait", help="Wait until every run has ended.")] = False,
     output: Annotated[TraceFormat, Option("--output", "-o", help="How to print.")] = TraceFormat.JSONL,
-    everywhere: Everywhere = False,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print a batch's reasons and whole answers."""
     from agentrun_cli.commands.results import results
 
-    where = Where(local, namespace, context, kubeconfig, everywhere)
     raise typer.Exit(results(where, names or [], selector, wait, output))
 
 
 @app.command()
+@located()
 def trace(
+    where: Where,
     name: Name,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
     verify: Annotated[bool, Option("--verify", help="Check the hash chain, and print its last hash.")] = False,
     full: Annotated[bool, Option("--full", help="Do not shorten long text.")] = False,
     uid: Annotated[str | None, Option("--uid", metavar="UID", help="An earlier run of the same name.")] = None,
     output: Annotated[TraceFormat, Option("--output", "-o", help="jsonl is one event a line.")] = TraceFormat.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show all that a run did, even once it is deleted."""
     from agentrun_cli.commands.trace import trace
 
-    where = Where(local, namespace, context, kubeconfig)
     raise typer.Exit(trace(where, name, uid, output, follow=follow, verify=verify, full=full))
 
 
 @app.command()
+@located()
 def approve(
+    where: Where,
     name: Name,
     digest: Digest = None,
     message: Message = None,
     secret: Secrets = None,
     output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show the call that a run waits on, and send it."""
     from agentrun_cli.commands.steer import decide
 
-    where = Where(local, namespace, context, kubeconfig)
     raise typer.Exit(decide(where, name, "Approve", digest, message, secret or [], output))
 
 
 @app.command()
+@located()
 def deny(
-    name: Name,
-    digest: Digest = None,
-    message: Message = None,
-    output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    where: Where, name: Name, digest: Digest = None, message: Message = None, output: Output = Format.TABLE
 ) -> None:
     """Refuse that call, and end the run."""
     from agentrun_cli.commands.steer import decide
 
-    raise typer.Exit(decide(Where(local, namespace, context, kubeconfig), name, "Deny", digest, message, [], output))
+    raise typer.Exit(decide(where, name, "Deny", digest, message, [], output))
 
 
 @app.command()
+@located()
 def revise(
+    where: Where,
     name: Name,
     message: Annotated[str, Option("--message", "-m", metavar="TEXT", help="What the model is to do instead.")],
     digest: Digest = None,
     secret: Secrets = None,
     output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Refuse that call, and tell the model why."""
     from agentrun_cli.commands.steer import decide
 
-    where = Where(local, namespace, context, kubeconfig)
     raise typer.Exit(decide(where, name, "Revise", digest, message, secret or [], output))
 
 
 @app.command()
+@located()
 def cancel(
-    names: Names = None,
-    selector: Selector = None,
-    message: Message = None,
-    output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    where: Where, names: Names = None, selector: Selector = None, message: Message = None, output: Output = Format.TABLE
 ) -> None:
     """End runs, in your name."""
     from agentrun_cli.commands.steer import cancel
 
-    raise typer.Exit(cancel(Where(local, namespace, context, kubeconfig), names or [], selector, message, output))
+    raise typer.Exit(cancel(where, names or [], selector, message, output))
 
 
 @app.command()
-def suspend(
-    names: Names = None,
-    selector: Selector = None,
-    output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@located()
+def suspend(where: Where, names: Names = None, selector: Selector = None, output: Output = Format.TABLE) -> None:
     """Take away the pods of runs until they are resumed."""
     from agentrun_cli.commands.steer import suspend
 
-    raise typer.Exit(suspend(Where(local, namespace, context, kubeconfig), names or [], selector, output))
+    raise typer.Exit(suspend(where, names or [], selector, output))
 
 
 @app.command()
+@located()
 def resume(
-    names: Names = None,
-    selector: Selector = None,
-    secret: Secrets = None,
-    output: Output = Format.TABLE,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    where: Where, names: Names = None, selector: Selector = None, secret: Secrets = None, output: Output = Format.TABLE
 ) -> None:
     """Carry suspended runs on, with their counters."""
     from agentrun_cli.commands.steer import resume
 
-    where = Where(local, namespace, context, kubeconfig)
     raise typer.Exit(resume(where, names or [], selector, secret or [], output))
 
 
@@ -265,41 +213,33 @@ def queues(output: Output = Format.TABLE, context: Context = None, kubeconfig: K
 
 
 @app.command()
+@located(everywhere=True)
 def usage(
+    where: Where,
     by: Annotated[str, Option(metavar="COLUMNS", help="Any of queue, namespace, model and reason.")] = "queue",
     since: Since = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Up to this time, given as for --since.")] = None,
     output: Annotated[ReportFormat, Option("--output", "-o", help="How to print.")] = ReportFormat.TABLE,
-    everywhere: Everywhere = False,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Report tokens and cost, deleted runs included."""
     from agentrun_cli.commands.usage import usage
 
-    where = Where(local, namespace, context, kubeconfig, everywhere)
     usage(where, by, moment("--since", since), moment("--until", until), output)
 
 
 @app.command()
+@located(everywhere=True)
 def replay(
+    where: Where,
     names: Names = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="LIMIT=VALUE", help="Such as maxSteps=10.")] = None,
     selector: Selector = None,
     since: Since = None,
     output: Output = Format.TABLE,
-    everywhere: Everywhere = False,
-    local: Local = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show where runs would have stopped under other limits."""
     from agentrun_cli.commands.replay import replay_runs
 
-    where = Where(local, namespace, context, kubeconfig, everywhere)
     replay_runs(where, names or [], selector, moment("--since", since), settings or [], output)
 
 
@@ -333,7 +273,7 @@ def main() -> None:
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
+        app(with_command_first(sys.argv[1:]))
     except Exception as error:
         from agentrun_cli.terminal import note
 

@@ -2,11 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Final
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, Final
 
 from typer import Argument, Option
 
@@ -72,7 +74,37 @@ Secrets = Annotated[
     Option("--secret", metavar="NAME/KEY=VARIABLE", help="With --local: take a Secret's key from the environment."),
 ]
 
+_PLACES: Final = {"local": Local, "namespace": Namespace, "context": Context, "kubeconfig": Kubeconfig}
 _UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def located(*, everywhere: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows typer the options that make a `Where`, in place of a command's first parameter."""
+    places: dict[str, object] = {**_PLACES, **({"everywhere": Everywhere} if everywhere else {})}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def call(**given: Any) -> None:
+            command(Where(**{name: given.pop(name) for name in places}), **given)
+
+        _, *parameters = signature(command).parameters.values()
+        parameters += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(Where, name), annotation=kind)
+            for name, kind in places.items()
+        ]
+        call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate
+
+
+def with_command_first(words: list[str]) -> list[str]:
+    """As for kubectl, `-n team-a list` is `list -n team-a`."""
+    flags, at = ("-n", "--namespace", "--context", "--kubeconfig"), 0
+    while at < len(words) and words[at].startswith((*flags, "--local")):
+        at += 2 if words[at] in flags else 1
+    return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
 
 
 def moment(flag: str, text: str | None) -> datetime | None:

@@ -38,7 +38,7 @@ def test_list_filters_and_status_counts_against_the_limits(agentrun, batch):
     assert names("--reason", "repeatguard,MaxSteps") == {"loop"}
     assert names("--since", "2999-01-01") == names("-n", "other") == set()
     agentrun.local("list", "--reason", "Repeat").refused("is not one of Finished, MaxSteps")
-    shown = agentrun.local("status", "loop").out
+    shown = agentrun("--local", "-n", "default", "status", "loop").out
     assert "Reason      RepeatGuard (Loop)" in shown and "Tool calls  2 of 100" in shown
     agentrun.local("status", "nobody").refused("no run named nobody")
 

@@ -19,21 +19,30 @@ def results(where: Where, names: Sequence[str], selector: str | None, wait: bool
     with open_site(where) as site:
         runs = [run for run in site.runs(selector) if not names or name_of(run) in names]
         if wait and not all(map(reason_of, runs)):
+            if set(names) - set(map(name_of, runs)):  # a mistyped name is told before the wait, not after it
+                _collect(site, runs, names, selector, wait)
             uids = set(map(uid_of, runs))
-            last = wait_for(
-                site.watch(selector), lambda run: bool(reason_of(run)), lambda uid: not names or uid in uids
-            )
+            last = wait_for(site.watch(selector), _has_ended, lambda uid: not names or uid in uids)
             runs = list(last.values())
-        rows, patience = None, Patience()
-        while rows is None:
-            with patience.attempt() if wait else nullcontext():
-                rows = _rows(site, runs, names, selector)
+        rows = _collect(site, runs, names, selector, wait)
+    _print(rows, output)
+    return exit_for(row["reason"] for row in rows)
+
+
+def _has_ended(run: Json) -> bool:
+    return reason_of(run) is not None
+
+
+def _collect(site: Site, runs: Collection[Json], names: Sequence[str], selector: str | None, wait: bool) -> list[Json]:
+    rows, patience = None, Patience()
+    while rows is None:
+        with patience.attempt() if wait else nullcontext():
+            rows = _rows(site, runs, names, selector)
     if missing := set(names) - {row["name"] for row in rows}:
         raise Problem(f"there is no run named {', '.join(sorted(missing))}")
     if not rows:
         raise Problem("no runs match")
-    _print(rows, output)
-    return exit_for(row["reason"] for row in rows)
+    return rows
 
 
 def _rows(site: Site, runs: Collection[Json], names: Sequence[str], selector: str | None) -> list[Json]:

@@ -3,15 +3,20 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Final
 
 from agentrun_api.events import Event
 from agentrun_api.records import RunRecord
 from agentrun_cli.archive import Archive
-from agentrun_cli.errors import Exit, Patience, Problem
+from agentrun_cli.errors import ApiError, Exit, Patience, Problem
 from agentrun_cli.options import Format, TraceFormat, Where
-from agentrun_cli.site import open_site
+from agentrun_cli.runs import status_in
+from agentrun_cli.site import Site, open_site
 from agentrun_cli.terminal import note, print_data, visible
 from agentrun_cli.timeline import Timeline
+
+_POLL_SECONDS: Final = 0.4
 
 
 def trace(
@@ -20,6 +25,8 @@ def trace(
     if follow and (verify or output in (TraceFormat.JSON, TraceFormat.YAML)):
         raise Problem("--follow prints events as they come, so it goes with -o table or -o jsonl, and not --verify")
     with open_site(where) as site:
+        if follow and not uid:
+            _await_first_event(site, name)
         record = _record(site.archive, name, uid)
         if not verify:
             events = _following(site.archive, record) if follow else site.archive.events(record, content=True)
@@ -29,6 +36,13 @@ def trace(
     if output is not TraceFormat.TABLE:
         _print(held, output, full)
     return _verify(record, held)
+
+
+def _await_first_event(site: Site, name: str) -> None:
+    """A run that was just created is not in the journal yet, where its name may stand for an earlier run."""
+    with suppress(ApiError):  # the run has been deleted, or the next read will say what is wrong
+        while not status_in(site.get(name)):
+            time.sleep(_POLL_SECONDS)
 
 
 def _record(archive: Archive, name: str, uid: str | None) -> RunRecord:
@@ -54,7 +68,7 @@ def _following(archive: Archive, record: RunRecord) -> Iterator[Event]:
             if seen >= page.seq:
                 if page.ended:
                     return
-                time.sleep(0.4)
+                time.sleep(_POLL_SECONDS)
 
 
 def _print(events: Iterable[Event], output: TraceFormat, full: bool) -> None:
