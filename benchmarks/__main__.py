@@ -3,9 +3,15 @@
 import argparse
 import importlib
 import json
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
 
-NAMES = ("runner", "gateway", "journal", "cli", "operator", "scale", "start")
+from devcluster.host import EXEC
+
+ON_THE_CLUSTER = ("start", "operator", "scale")
+NAMES = ("runner", "gateway", "journal", "cli", *ON_THE_CLUSTER)
 
 
 def main() -> None:
@@ -15,9 +21,16 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    failed = 0
     for name in options.names or NAMES:
+        if name in ON_THE_CLUSTER and "DEVCLUSTER_CONTAINERS" not in os.environ:
+            if not EXEC.exists():
+                sys.exit(f"The benchmark {name} needs the cluster: run `make up`.")
+            failed |= subprocess.call([EXEC, "python", "-m", "benchmarks", name, *["--json"] * options.json])
+            continue
         result = importlib.import_module(f"benchmarks.{name}").measure()
         print(json.dumps(result) if options.json else "\n".join(_lines({name: result})), flush=True)
+    sys.exit(bool(failed))
 
 
 def _lines(result: Mapping[str, object], indent: str = "") -> list[str]:

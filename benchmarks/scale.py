@@ -1,0 +1,108 @@
+"""The operator with ten times the runs and queues, and a quiet tenant beside a flood.
+
+Each queue has a namespace of its own, ten runs and a quota of one, and all are on hold while the runs come in.
+
+- restart: from starting the process, with that backlog, to a pod for a run in an open queue.
+- rss: the peak memory of that process, up to the end of the drain.
+- drain: from lifting the holds to the last run's final status.
+- neighbour: a quiet tenant's median time from apply to pod, while four clients submit another's runs as fast as the API
+  server takes them.
+"""
+
+import asyncio
+import time
+from itertools import count, product
+from statistics import median
+from typing import Final
+
+from agentrun_api.base import JsonObject
+from agentrun_operator.kube import OWN_API, Kube
+from benchmarks import rig
+from benchmarks.kubelet import Kubelet, kubelet
+from benchmarks.processes import peak_mebibytes
+from benchmarks.runs import agent_run
+
+QUEUES: Final = {"small": 100, "large": 1000}
+RUNS_PER_QUEUE: Final = 10
+FLOOD: Final = 5000
+
+_FLOODERS: Final = 4
+_QUIET_SAMPLES: Final = 30
+_QUIET_SECONDS: Final = 0.3
+_NUMBERS: Final = count()
+
+
+def measure() -> JsonObject:
+    with rig.bare_control_plane():
+        figures = asyncio.run(_measure())
+    ratios = {name: value / figures["small"][name] for name, value in figures["large"].items()}
+    ratios["neighbour"] = figures["neighbour"]["flood"] / figures["neighbour"]["quiet"]
+    return {"units": "seconds and MiB; milliseconds for the neighbour", "figures": figures, "ratios": ratios}
+
+
+async def _measure() -> dict[str, dict[str, float]]:
+    async with rig.connected() as kube:
+        figures = {"neighbour": await neighbour(kube)}
+        return figures | {size: await backlog(kube, queues) for size, queues in QUEUES.items()}
+
+
+async def backlog(kube: Kube, queues: int) -> dict[str, float]:
+    phases: dict[str, set[str]] = {"Queued": set(), "Succeeded": set()}
+    total = queues * RUNS_PER_QUEUE
+
+    def see(run: JsonObject) -> None:
+        if run["metadata"]["namespace"] != open_queue:
+            phases.get(run.get("status", {}).get("phase"), set()).add(run["metadata"]["uid"])
+
+    async with (
+        rig.namespaces(kube, queues + 1) as (open_queue, *held),
+        rig.operator() as operator,
+        kubelet(kube, operator.store) as pods,
+        rig.watching(kube, f"{OWN_API}/agentruns", see),
+    ):
+        await rig.add_queue(kube, open_queue, 1)
+        await rig.each(held, lambda name: rig.add_queue(kube, name, 1, stopPolicy="Hold"))
+        runs = product(range(RUNS_PER_QUEUE), held)
+        await rig.each(runs, lambda run: rig.submit(kube, run[1], agent_run(f"run-{run[0]}")))
+        await rig.until(lambda: len(phases["Queued"]) == total)
+        await rig.idle(operator.pid)
+
+        operator.kill()
+        operator.start()
+        restart = await _time_to_pod(kube, pods, open_queue)
+        await rig.idle(operator.pid)
+
+        start, lifted = time.monotonic(), {"spec": {"stopPolicy": "None"}}
+        await rig.each(held, lambda name: kube.call("PATCH", f"{OWN_API}/agentqueues/{name}", lifted))
+        await rig.until(lambda: len(phases["Succeeded"]) == total)
+        return {"restart": restart, "drain": time.monotonic() - start, "rss": peak_mebibytes(operator.pid)}
+
+
+async def neighbour(kube: Kube) -> dict[str, float]:
+    async with (
+        rig.namespaces(kube, 2) as (quiet, loud),
+        rig.operator() as operator,
+        kubelet(kube, operator.store, only=quiet) as pods,
+    ):
+        await rig.add_queue(kube, quiet, 10)
+        await rig.add_queue(kube, loud, 10)
+        await rig.idle(operator.pid)
+
+        async def sample() -> float:
+            await asyncio.sleep(_QUIET_SECONDS)
+            return 1000 * await _time_to_pod(kube, pods, quiet)
+
+        alone, beside = [await sample() for _ in range(_QUIET_SAMPLES)], []
+        runs = (agent_run(f"run-{number}") for number in range(FLOOD))
+        flood = asyncio.create_task(rig.each(runs, lambda run: rig.submit(kube, loud, run), _FLOODERS))
+        while not flood.done():
+            beside.append(await sample())
+        await flood
+    return {"quiet": median(alone), "flood": median(beside), "worst_in_flood": max(beside)}
+
+
+async def _time_to_pod(kube: Kube, pods: Kubelet, namespace: str) -> float:
+    known, start = len(pods.released), time.monotonic()
+    await rig.submit(kube, namespace, agent_run(f"probe-{next(_NUMBERS)}"))
+    await rig.until(lambda: len(pods.released) > known)
+    return max(pods.released.values()) - start

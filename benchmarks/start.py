@@ -1,0 +1,58 @@
+"""From apply to the first model request, on kind, beside a bare pod of the same image that sends one request.
+
+The installed release, the scheduler and the kubelet are all real. The bare pod uses only Python's standard library.
+"""
+
+import asyncio
+import re
+import time
+from statistics import median
+from typing import Final
+
+from aiohttp import web
+
+from agentrun_api.base import JsonObject
+from benchmarks import rig
+from benchmarks.runs import agent_run
+from devcluster.images import RUNNER_IMAGE_FILE
+
+ROUNDS: Final = 15
+_SETTLE_SECONDS: Final = 4
+_ONE_REQUEST: Final = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1] + '/chat/completions', b'{}')"
+_ANSWER: Final = {"choices": [{"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}]}
+
+
+def measure() -> JsonObject:
+    figures = {name: {"first_request": 1000 * median(times[1:])} for name, times in asyncio.run(_sample()).items()}
+    ratio = figures["agentrun"]["first_request"] / figures["bare_pod"]["first_request"]
+    return {"units": "milliseconds", "figures": figures, "ratios": {"first_request": ratio}}
+
+
+async def _sample() -> dict[str, list[float]]:
+    arrivals: asyncio.Queue[float] = asyncio.Queue()
+
+    async def answer(_: web.BaseRequest) -> web.Response:
+        arrivals.put_nowait(time.monotonic())
+        return web.json_response(_ANSWER)
+
+    (host,) = re.findall(r"default via (\S+)", rig.on_node("worker", "ip", "-4", "route"))
+    server = web.ServerRunner(web.Server(answer, access_log=None))
+    await server.setup()
+    await web.TCPSite(server, host, 0).start()
+    url = f"http://{host}:{server.addresses[0][1]}/v1"
+    container = {"name": "main", "image": RUNNER_IMAGE_FILE.read_text(), "command": ["python", "-c", _ONE_REQUEST, url]}
+    spec = {"restartPolicy": "Never", "containers": [container]}
+    times: dict[str, list[float]] = {"agentrun": [], "bare_pod": []}
+    async with rig.connected() as kube, rig.namespaces(kube, 1) as (namespace,):
+        for number in range(ROUNDS + 1):  # the first round warms up
+            for name, taken in times.items():
+                await asyncio.sleep(_SETTLE_SECONDS)
+                start = time.monotonic()
+                if name == "agentrun":
+                    await rig.submit(kube, namespace, agent_run(f"run-{number}", url))
+                else:
+                    pod = {"metadata": {"name": f"bare-{number}"}, "spec": spec}
+                    await kube.call("POST", f"/api/v1/namespaces/{namespace}/pods", pod)
+                taken.append(await asyncio.wait_for(arrivals.get(), 120) - start)
+    await server.cleanup()
+    return times
