@@ -24,7 +24,7 @@ from itertools import takewhile
 
 from .line import Line, Order
 from .model import Decision, Eviction, EvictionCause, Holder, Queue, Run, refused
-from .preemption import NOT_STARTED, find_victims, permits
+from .preemption import NOT_STARTED, find_victims, permits, rank
 from .snapshot import Snapshot
 
 _MAX_PASSES = 16
@@ -58,6 +58,7 @@ class _Plan:
         self.lowest_placed = math.inf
         self.changes = 0
         self.look_again = False
+        self._ranked: dict[str, list[Holder]] = {}
         self._borrowers: tuple[int, list[tuple[float, Queue]]] = (-1, [])
 
     def drain(self) -> None:
@@ -190,7 +191,8 @@ class _Plan:
         own = permits(queue.within_queue, run, lowest)
         others = self._rivals(run, queue, every=own) if permits(queue.reclaim, run, lowest) else []
         self.look_again |= queue.reclaim != "Never"
-        if not (own or others):
+        sources = [other for other in others if other is not queue] + ([queue] if own else [])
+        if not sources:
             return None
         earlier = self.snapshot.victims.get(run.key, ())
 
@@ -200,7 +202,7 @@ class _Plan:
                 if not (again and (borrows or name == queue.name)):
                     yield holder
 
-        return find_victims(run, queue, others, candidates, self.ledger)
+        return find_victims(run, queue, sources, candidates, self.ledger)
 
     def _rivals(self, run: Run, queue: Queue, *, every: bool) -> list[Queue]:
         """The borrowers that the run might take quota from."""
@@ -219,10 +221,12 @@ class _Plan:
         return min(priorities, default=math.inf)
 
     def _holders(self, name: str) -> Iterator[Holder]:
-        for key, holder in self.members[name].holders.items():
-            if not holder.stopping and key not in self.evictions:
-                yield holder
-        yield from self.placed_in.get(name, {}).values()
+        """The queue's runs that are not stopping, by rank."""
+        yield from sorted(self.placed_in.get(name, {}).values(), key=rank)
+        if name not in self._ranked:
+            running = (holder for holder in self.members[name].holders.values() if not holder.stopping)
+            self._ranked[name] = sorted(running, key=rank)
+        yield from (holder for holder in self._ranked[name] if holder.run.key not in self.evictions)
 
     def _place(self, run: Run) -> None:
         self.changes += 1

@@ -7,8 +7,8 @@ nobody is evicted.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from heapq import heapify, heappop, heappush
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from heapq import heappop, heappush
 
 from .ledger import Ledger
 from .model import Eviction, EvictionCause, Holder, Policy, Queue, Run
@@ -24,31 +24,36 @@ def permits(policy: Policy, preemptor: Run, priority: float) -> bool:
     return policy == "Any" or (policy == "LowerPriority" and priority < preemptor.priority)
 
 
+def rank(holder: Holder) -> _Rank:
+    """The first victim has the lowest."""
+    has_started = holder.since != NOT_STARTED
+    return has_started, holder.run.priority, -holder.since, -holder.run.created, holder.run.key
+
+
 def find_victims(
-    run: Run, queue: Queue, others: Iterable[Queue], holders: Holders, ledger: Ledger
+    run: Run, queue: Queue, sources: Iterable[Queue], holders: Holders, ledger: Ledger
 ) -> list[Eviction] | None:
-    """A set of victims with none to spare, or None. `others` are the borrowers that are worth a look."""
+    """A set of victims with none to spare, or None.
+
+    `sources` are the queues that are worth a look. `holders` gives a queue's runs by `rank`, and is read only as far
+    as needed.
+    """
     short = ledger.short(queue, run.requests)
     if queue.reclaim == "Never" and any(run.requests[resource] > queue.quotas[resource].nominal for resource in short):
         return None
-    queues = {other.name: other for other in others if not ledger.borrowed(other).keys().isdisjoint(short)}
-    queues[queue.name] = queue
-    candidates = {}
-    for name in queues:
-        policy = queue.within_queue if name == queue.name else queue.reclaim
-        eligible = [
-            holder
-            for holder in (holders(name) if policy != "Never" else ())
-            if permits(policy, run, holder.run.priority) and any(map(holder.run.requests.get, short))
-        ]
-        if eligible:
-            candidates[name] = sorted(eligible, key=_rank, reverse=True)
-    return _Search(run, queues, short, ledger).among(candidates) if candidates else None
 
+    def eligible(source: Queue) -> Iterator[Holder]:
+        policy = queue.within_queue if source is queue else queue.reclaim
+        for holder in holders(source.name):
+            if permits(policy, run, holder.run.priority):
+                if any(map(holder.run.requests.get, short)):
+                    yield holder
+            elif holder.since != NOT_STARTED:
+                return
 
-def _rank(holder: Holder) -> _Rank:
-    has_started = holder.since != NOT_STARTED
-    return has_started, holder.run.priority, -holder.since, -holder.run.created, holder.run.key
+    queues = {one.name: one for one in sources if one is queue or not ledger.borrowed(one).keys().isdisjoint(short)}
+    candidates = {name: eligible(source) for name, source in queues.items()}
+    return _Search(run, queues | {queue.name: queue}, short, ledger).among(candidates)
 
 
 class _Search:
@@ -57,40 +62,39 @@ class _Search:
         self.before, self.ledger = ledger, ledger.copy()
         self.victims: list[Eviction] = []
 
-    def among(self, candidates: dict[str, list[Holder]]) -> list[Eviction] | None:
-        """Each list of candidates has the first to go at its end."""
+    def among(self, candidates: Mapping[str, Iterator[Holder]]) -> list[Eviction] | None:
         passed_over = self._remove(candidates, last_resort=False)
         if not self._fits():
-            self._remove(passed_over, last_resort=True)
+            self._remove({name: iter(holders[:1]) for name, holders in passed_over.items()}, last_resort=True)
         if not self._fits():
             return None
         self._put_back()
         return self.victims
 
-    def _remove(self, candidates: dict[str, list[Holder]], *, last_resort: bool) -> dict[str, list[Holder]]:
+    def _remove(self, candidates: Mapping[str, Iterator[Holder]], *, last_resort: bool) -> dict[str, list[Holder]]:
         """Remove candidates until the run fits, and return those that fair sharing protected.
 
         A victim's queue should still have at least the preemptor's share afterwards. As a last resort, one victim of
         each queue may go if its queue has a higher share before.
         """
 
-        def turn(name: str) -> tuple[float, bool, _Rank, str]:
-            own = name == self.queue.name
-            return -self._share(self.queues[name]), own, _rank(candidates[name][-1]), name
+        def line_up(name: str) -> None:
+            if holder := next(candidates[name], None):
+                heappush(turns, (-self._share(self.queues[name]), name == self.queue.name, rank(holder), holder))
 
         passed_over: dict[str, list[Holder]] = {}
-        turns = [turn(name) for name in candidates]
-        heapify(turns)
+        turns: list[tuple[float, bool, _Rank, Holder]] = []
+        for name in candidates:
+            line_up(name)
         while turns and not self._fits():
-            name = heappop(turns)[-1]
-            holder = candidates[name].pop()
+            holder = heappop(turns)[-1]
+            name = holder.run.queue
             if cause := self._cause(holder.run, last_resort):
                 self.ledger.release(self.queues[name], holder.run.requests)
                 self.victims.append(Eviction(holder.run, cause, self.run))
             else:
-                passed_over.setdefault(name, []).insert(0, holder)
-            if candidates[name] and not last_resort:
-                heappush(turns, turn(name))
+                passed_over.setdefault(name, []).append(holder)
+            line_up(name)
         return passed_over
 
     def _cause(self, victim: Run, last_resort: bool) -> EvictionCause | None:
