@@ -154,9 +154,9 @@ def usage_report(connection: Connection, namespace_uid: str | None, query: Usage
     for queue, namespace, model, reason, text in connection.execute(past):
         sums[queue, namespace, model, reason].add(totals_from(text))
     if (query.since or now) <= now <= (query.until or now):
-        for queue, namespace, head in connection.execute(live):
-            for model, totals in usage_by_model(Head.load(head)).items():
-                sums[queue, namespace, model, ""].add(totals)
+        for run in connection.execute(live):
+            for model, totals in usage_by_model(Head.load(run.head)).items():
+                sums[run.queue, run.namespace, model, ""].add(totals)
     rows = (
         UsageRow(queue=queue, namespace=namespace, model=model, reason=Reason(reason) if reason else None, totals=used)
         for (queue, namespace, model, reason), used in sorted(sums.items())
