@@ -1,5 +1,6 @@
 """The `agentrun` command line. Each command imports its own module when it is called, which keeps `--help` instant."""
 
+import gc
 import logging
 import os
 import sys
@@ -267,6 +268,7 @@ class _OneLine(logging.Formatter):
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # long lists are built to be kept, and by default half the time goes on looking them over
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
     logging.basicConfig(handlers=[handler])

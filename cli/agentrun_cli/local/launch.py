@@ -34,7 +34,7 @@ def start(site: LocalSite, found: Manifests, files: Sequence[str], options: Sequ
             with site.home.alone():
                 _check_free(site, identity)
                 site.home.save(identity.uid, origin)
-                site.runner.run(site.store.open(identity, plan))
+                site.wait(site.store.open(identity, plan))
             if len(prepared) > 1:
                 note(f"{identity.name}: run {len(runs) + 1} of {len(prepared)}")
             runs.append(_carry(site, identity.uid, equipment))
@@ -98,7 +98,7 @@ def _check_free(site: LocalSite, identity: Identity) -> None:
 
 
 def _equip_again(site: LocalSite, record: RunRecord, origin: Origin | None, options: Sequence[str]) -> Equipment:
-    plan = site.runner.run(site.store.plan(record.uid))
+    plan = site.wait(site.store.plan(record.uid))
     if not plan or not origin:
         raise Problem(f"{record.name} cannot be carried on: " + ("its file is gone" if plan else "it has ended"))
     found = Manifests()
@@ -111,30 +111,30 @@ def _equip_again(site: LocalSite, record: RunRecord, origin: Origin | None, opti
 
 
 def _decide(site: LocalSite, record: RunRecord, approval: ApprovalSpec) -> RunRecord:
-    appended = site.runner.run(site.authority.decide(record, approval.digest, approval.decision, approval.message))
+    appended = site.wait(site.authority.decide(record, approval.digest, approval.decision, approval.message))
     if not appended.taken:
         raise Problem(f"{record.name}: the decision came too late ({appended.objection})")
     return appended.record
 
 
 def _carry(site: LocalSite, uid: str, equipment: Equipment | None) -> Json:
-    return site.resource(site.runner.run(Carrier(site, uid, equipment).carry()))
+    return site.resource(site.wait(Carrier(site, uid, equipment).carry()))
 
 
 def _set_budgets(site: LocalSite, found: Manifests) -> None:
     for queue in found.queues:
-        site.runner.run(site.store.set_budget(queue.metadata.name, queue.spec.budget))
+        site.wait(site.store.set_budget(queue.metadata.name, queue.spec.budget))
 
 
 def _tidy(site: LocalSite) -> None:
-    if site.runner.run(site.store.tidy()):
+    if site.wait(site.store.tidy()):
         with site.home.alone():
             site.home.keep_only({record.uid for record in site.find(RunQuery(), None)})
 
 
 @contextmanager
 def _stop_on_signals(site: LocalSite) -> Iterator[None]:
-    loop, signals = site.runner.get_loop(), (signal.SIGINT, signal.SIGTERM)
+    loop, signals = site.loop, (signal.SIGINT, signal.SIGTERM)
     for number in signals:
         loop.add_signal_handler(number, site.stop.set)
     try:

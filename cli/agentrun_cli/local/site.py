@@ -38,7 +38,7 @@ def open_local(where: Where) -> Iterator["LocalSite"]:
         with asyncio.Runner() as runner:
             store = runner.run(Store.connect(home.journal))
             try:
-                site = LocalSite(where, runner, Authority(store, home))
+                site = LocalSite(where, runner.get_loop(), Authority(store, home))
                 site.settle()
                 yield site
             finally:
@@ -50,8 +50,9 @@ def open_local(where: Where) -> Iterator["LocalSite"]:
 class LocalSite(Archive):
     """Without --namespace it looks in all of them. A name stands for its latest run."""
 
-    def __init__(self, where: Where, runner: asyncio.Runner, authority: Authority) -> None:
-        self.where, self.runner, self.authority = where, runner, authority
+    def __init__(self, where: Where, loop: asyncio.AbstractEventLoop, authority: Authority) -> None:
+        self.where, self.loop, self.authority = where, loop, authority
+        self.wait = loop.run_until_complete  # Runner.run takes the repr of each result, which costs more than the read
         self.store, self.home = authority.store, authority.home
         self.namespace = None if where.everywhere else where.namespace
         self.stop = asyncio.Event()
@@ -70,22 +71,22 @@ class LocalSite(Archive):
             for record in await self.store.find(RunQuery(ended=False)):
                 await self.authority.settled(record)
 
-        self.runner.run(work())
+        self.wait(work())
 
     def page(self, namespace: str | None, query: RunQuery) -> RunPage:
-        return self.runner.run(self.store.page(query, namespace))
+        return self.wait(self.store.page(query, namespace))
 
     def event_page(self, namespace: str, uid: str, after: int, *, content: bool) -> EventPage:
-        page = self.runner.run(self.store.event_page(uid, after, content=content))
+        page = self.wait(self.store.event_page(uid, after, content=content))
         if not page.events and not page.ended:  # whoever follows a run must learn that its process has died
-            self.runner.run(self.authority.current(uid))
+            self.wait(self.authority.current(uid))
         return page
 
     def usage(self, query: UsageQuery) -> Sequence[UsageRow]:
-        return self.runner.run(self.store.usage(query, self.namespace)).rows
+        return self.wait(self.store.usage(query, self.namespace)).rows
 
     def record_of(self, run: Json) -> RunRecord:
-        return self.runner.run(self.authority.current(uid_of(run)))
+        return self.wait(self.authority.current(uid_of(run)))
 
     def get(self, name: str) -> Json:
         return self.resource(self.named(name)[-1])
@@ -102,19 +103,19 @@ class LocalSite(Archive):
             runs = [self.resource(self.record_of(run)) for run in runs if "termination" not in status_in(run)]
 
     def pending_arguments(self, run: Json) -> str:
-        call = self.runner.run(self.store.pending(uid_of(run)))
+        call = self.wait(self.store.pending(uid_of(run)))
         if not call or call.asked.digest != status_in(run)["pendingApproval"]["digest"]:
             raise Problem(f"{name_of(run)} no longer waits on that call")
         return call.arguments
 
     def cancel(self, run: Json, message: str | None) -> Json:
-        return self.resource(self.runner.run(self.authority.cancel(uid_of(run), message)))
+        return self.resource(self.wait(self.authority.cancel(uid_of(run), message)))
 
     def suspend(self, run: Json) -> Json:
         record = self.record_of(run)
         if not record.progress.pod and record.progress.asked:
             raise Problem("it awaits approval, so no process runs it")
-        return self.resource(self.runner.run(self.authority.suspend(record)))
+        return self.resource(self.wait(self.authority.suspend(record)))
 
     def resource(self, record: RunRecord) -> Json:
         origin = self.home.origin(record.uid)
