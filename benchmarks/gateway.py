@@ -15,13 +15,14 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, cycle, islice, permutations
 from pathlib import Path
 from statistics import quantiles
 from typing import Final
 
 import aiohttp
 import orjson
+import uvloop
 from aiohttp import web
 
 from agentrun_api import agent, journal
@@ -38,8 +39,8 @@ from benchmarks.runs import agent_run
 CASES: Final = {
     "1kb": (1, False, 1000),
     "1kb_call": (1, True, 1000),
-    "1mb": (1000, False, 300),
-    "1mb_call": (1000, True, 300),
+    "1mb": (1000, False, 200),
+    "1mb_call": (1000, True, 200),
 }
 """The history's turns of about 1 KB, whether each reply is a tool call, and how many requests are timed."""
 WARM_UP: Final = 20
@@ -74,7 +75,7 @@ class Client:
 def measure() -> JsonObject:
     litellm = python_of("litellm").with_name("litellm")
     with tempfile.TemporaryDirectory() as folder:
-        samples = asyncio.run(_sample(litellm, Path(folder)))
+        samples = uvloop.run(_sample(litellm, Path(folder)))  # the journal's own loop
     figures: dict[str, dict[str, float]] = {"direct": {}, "agentrun": {}, "litellm": {}}
     for case, times in samples.items():
         for percent in (50, 99):
@@ -100,10 +101,9 @@ async def _sample(litellm: Path, folder: Path) -> dict[str, dict[str, list[float
         for case, (turns, calls, requests) in CASES.items():
             history = [{"role": "user", "content": _CALL if calls else "Answer each question."}]
             history += [message for _ in range(turns) for message in _turn(_call(), "lorem ipsum " * 68)]
-            rounds = [
-                {name: await client.ask(http, history) for name, client in clients.items()}
-                for _ in range(WARM_UP + requests)
-            ]
+            # Each works on after it has answered, at the cost of the next, so every order is taken equally often.
+            orders = islice(cycle(permutations(clients)), WARM_UP + requests)
+            rounds = [{name: await clients[name].ask(http, history) for name in order} for order in orders]
             samples[case] = {name: [times[name] for times in rounds[WARM_UP:]] for name in clients}
         return samples
 

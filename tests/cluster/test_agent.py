@@ -123,7 +123,7 @@ def example_image(folder):
     inputs = [EXAMPLE / "rooms.py", EXAMPLE / "with_openai_agents.py", ROOT / "benchmarks/requirements/frameworks.txt"]
     image = images.Image("localhost/room-agent", fingerprint(*inputs))
     others = shutil.ignore_patterns("lang*", "smolagents*", "pydantic_ai*", "PIL", "pillow*", "hf_*", "huggingface*")
-    shutil.copytree(packages, folder / "app", ignore=lambda at, names: others(at, names) * (at == str(packages)))
+    shutil.copytree(packages, folder / "app", ignore=lambda at, names: others(at, names) if at == str(packages) else ())
     for file in inputs[:2]:
         shutil.copy(file, folder / "app")
     entry = json.dumps(["python", "/app/with_openai_agents.py"])
