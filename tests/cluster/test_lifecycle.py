@@ -214,6 +214,22 @@ def test_a_bad_queue_keeps_its_runs_until_it_is_corrected_and_a_deleted_one_unti
     assert run.ends("Finished")["queueName"] == name
 
 
+def test_a_queue_holds_its_backlog_while_its_model_is_down_and_then_goes_on(stage, namespace):
+    script = stage.script(say("done"))
+    nobody_listens = {"name": "scripted", "baseURL": f"http://model.{namespace.name}:8080/v1"}
+    name = namespace.queue(models=[nobody_listens], quotas=[{"resource": "runs", "nominalQuota": 1}])
+    path = f"/apis/{API_VERSION}/agentqueues/{name}"
+    namespace.kubectl("create", "service", "clusterip", "model", "--tcp=8080")
+    model = {"name": "scripted", "maxRetries": 0, "timeoutSeconds": 20}
+    backlog = [namespace.submit(script.spec(model=model)) for _ in range(2)]
+
+    statuses = [run.until(lambda status: waiting_for(status)["reason"] == "ModelDown", "ModelDown") for run in backlog]
+    assert [status["usage"]["modelRequests"] for status in statuses] == [1, 0]
+    eventually(lambda: api(path)["status"]["conditions"][0]["reason"] == "ModelDown", "the queue to say so")
+    api(path, "PATCH", {"spec": {"models": [script.model]}})
+    assert [run.ends("Finished")["restarts"] for run in backlog] == [0, 0]
+
+
 def test_a_missing_secret_fails_the_start_and_names_the_field(runs):
     message = runs.no_secret.ends("StartFailed")["termination"]["message"]
     assert message.startswith("spec.model.apiKeySecretRef: ") and 'secret "agent-missing" not found' in message

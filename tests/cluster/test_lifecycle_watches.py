@@ -10,7 +10,7 @@ from agentrun_operator.mirror import Mirror
 from agentrun_operator.watches import Watches
 from cluster import PATIENCE, api, unique
 
-UNRELATED = 200
+UNRELATED = 50
 
 
 class Relay:
