@@ -47,8 +47,8 @@ class Demo:
                 inside("agentrun", "cancel", example.name, "--namespace", self.namespace)
             case "delete-pod", "Running":
                 self._kubectl("delete", "pod", status["podName"], "--wait=false")
-            case "freeze", "Running" if runner := self._runner(status["podName"]):
-                nodes.signal_container(runner, "SIGSTOP")
+            case "freeze" | "kill" as harm, "Running" if runner := self._runner(status["podName"]):
+                nodes.signal_container(runner, "SIGSTOP" if harm == "freeze" else "SIGKILL")
             case _:
                 return False
         say(f"{example.name}: {example.action}")

@@ -23,7 +23,7 @@ class Example:
     name: str
     reason: str
     action: str | None
-    """What the demo does to the run: approve, deny, cancel, freeze or delete-pod."""
+    """What the demo does to the run: approve, deny, cancel, freeze, kill or delete-pod."""
     needs_cluster: bool
 
 

@@ -51,8 +51,9 @@ def _install(built: dict[str, images.Image], helm_arguments: Sequence[str]) -> N
     ]
     inside(
         *("helm", "upgrade", "--install", NAME, ROOT / "charts" / "agentrun", "--namespace", NAMESPACE),
-        # A test that scaled the operator has taken over that field.
-        *("--create-namespace", "--force-conflicts", "--wait", "--timeout=4m", "--history-max=3"),
+        # A test that scaled the operator has taken over that field. The default way of waiting would fail at once
+        # on the "progress deadline exceeded" that a broken deploy has left behind.
+        *("--create-namespace", "--force-conflicts", "--wait=legacy", "--timeout=4m", "--history-max=3"),
         *values,
         *helm_arguments,
     )
