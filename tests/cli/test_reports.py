@@ -98,6 +98,11 @@ def test_a_models_name_is_no_formula_in_csv(agentrun, stage):
     assert (row["model"], row["runs"]) == ("'=SUM(A1)", "1")
 
 
+def test_replay_says_that_a_cost_limit_means_nothing_without_a_price(agentrun, stage):
+    agentrun.run(stage.script(say("Done.")).spec()).ended()
+    assert "1 of these runs whose model had no price" in agentrun.local("replay", "--set", "maxCost=0.01").err
+
+
 def test_cancel_with_no_name_and_no_selector_never_means_all(agentrun, stage):
     script = stage.script(call("pay"))
     spec = script.spec(tools=[script.tool("pay", approval="Required")])

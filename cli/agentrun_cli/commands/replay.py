@@ -17,7 +17,7 @@ from agentrun_cli.errors import Problem
 from agentrun_cli.options import Format, Where
 from agentrun_cli.runs import Json
 from agentrun_cli.site import Site, open_site
-from agentrun_cli.terminal import one_line, print_data, print_table
+from agentrun_cli.terminal import note, one_line, print_data, print_table
 from agentrun_cli.waiting import progress
 from agentrun_runner.replay import REPLAYED_LIMITS, replay
 
@@ -44,6 +44,8 @@ def replay_runs(
         for row in _replayed(site, records, overrides):
             rows.append(row)
             report(len(rows), len(records), "")
+    if overrides.max_cost and (free := sum(one.progress.steps > 0 and not one.progress.cost for one in records)):
+        note(f"warning: no maxCost can cut the {free:,} of these runs whose model had no price")
     summary = _summary(rows)
     if output is not Format.TABLE:
         print_data({"limits": overrides.wire(), "summary": summary, "runs": rows}, output)
