@@ -1,11 +1,9 @@
 """`helm test`, and an upgrade, a reinstall and a restore with runs in flight."""
 
-import subprocess
-
 import pytest
 
 from cluster import API_VERSION, SYSTEM, api, eventually, resource, unique
-from installation import helm, install, leader, terminations, values
+from installation import helm, install, journal, leader, terminations, values
 from stage import call, say
 
 
@@ -82,10 +80,6 @@ def test_an_upgrade_and_a_reinstall_lose_no_run_and_count_none_twice(stage, name
 
 
 def test_a_restored_backup_repeats_no_write(stage, namespace, operator):
-    def journal(*arguments, data=b""):
-        inside = f"kubectl exec -i -n {SYSTEM} deployment/agentrun -c journal -- agentrun-journal".split()
-        return subprocess.run([*inside, *arguments], input=data, stdout=subprocess.PIPE, check=True).stdout
-
     def submit(*replies):
         script = stage.script(*replies, say("Done."))
         run = namespace.submit(script.spec(tools=[script.tool("write", approval="Required")]))

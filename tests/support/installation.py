@@ -28,6 +28,15 @@ def install(values):
     helm("upgrade", "agentrun", CHART, *options, stdin=json.dumps(values))
 
 
+def in_journal_container(*arguments, data=b""):
+    inside = f"kubectl exec -i -n {SYSTEM} deployment/agentrun -c journal --".split()
+    return subprocess.run([*inside, *arguments], input=data, stdout=subprocess.PIPE, check=True).stdout
+
+
+def journal(*arguments, data=b""):
+    return in_journal_container("agentrun-journal", *arguments, data=data)
+
+
 def leader():
     """The pod that holds the Lease, once there is one."""
 

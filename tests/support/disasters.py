@@ -1,0 +1,124 @@
+"""Faults of the development cluster itself, and witnesses that outlive them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import Request
+
+from cluster import WORKER, Kubectl, api, command, eventually, is_ready, on_worker
+from devcluster import nodes
+from installation import get, process
+from stage import Stage
+
+CONTROL_PLANE = "agentrun-control-plane"
+
+
+def host_address():
+    """The address at which the nodes reach this machine."""
+    return re.search(r"default via (\S+)", on_worker("ip", "-4", "route"))[1]
+
+
+def quietly(probe):
+    """The probe's result, or None while its server is away."""
+    try:
+        return probe()
+    except (OSError, AssertionError, subprocess.CalledProcessError):
+        return None
+
+
+class OutsideStage(Stage):
+    """The stage as a process beside the cluster, whose record no fault inside it can erase."""
+
+    def __init__(self, url):
+        self.url = url
+
+    def request(self, path, method="GET", body=None):
+        with get(Request(self.url + path, json.dumps(body).encode(), method=method)) as response:
+            return json.load(response)
+
+    @classmethod
+    @contextmanager
+    def start(cls):
+        serve = (
+            "import socket, sys, stage_server; from aiohttp import web\n"
+            "app = web.Application(); app.add_routes(stage_server.routes)\n"
+            "listener = socket.create_server((sys.argv[1], 0)); print(listener.getsockname()[1], flush=True)\n"
+            "web.run_app(app, sock=listener, handler_cancellation=True, print=None)"
+        )
+        host = host_address()
+        with process(sys.executable, "-c", serve, host, cwd=Path(__file__).parent, stdout=subprocess.PIPE) as child:
+            yield cls(f"http://{host}:{int(child.stdout.readline())}")
+
+
+class PodCensus(threading.Thread):
+    """The most pods of a namespace that were unfinished at once, from a watch that is opened again after a fault."""
+
+    def __init__(self, namespace):
+        super().__init__(daemon=True)
+        self.namespace, self.peak, self.names, self._child, self._done = namespace, 0, set(), None, False
+
+    def run(self):
+        line = (
+            '{.type} {.object.metadata.name} {.object.status.phase} {.object.status.containerStatuses[*].state}{"\\n"}'
+        )
+        watch = ("get", "pods", "--watch", "--output-watch-events", f"--output=jsonpath={line}")
+        while not self._done:
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            with process("kubectl", "--namespace", self.namespace.name, *watch, **pipes) as self._child:
+                unfinished = {}
+                for event in self._child.stdout:
+                    name = event.split(" ")[1]
+                    unfinished[name] = not re.match(r'DELETED|\S+ \S+ (Succeeded|Failed|\S+ \{"terminated")', event)
+                    self.peak = max(self.peak, sum(unfinished.values()))
+                    self.names.add(name)
+            time.sleep(0.5)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._done = True
+        while self.is_alive():
+            if self._child:
+                self._child.kill()
+            self.join(1)
+
+
+def _engine(*arguments):
+    return command(os.environ["DEVCLUSTER_CONTAINERS"], *arguments).stdout
+
+
+def api_server_outage(seconds):
+    """Kill the API server, and keep the kubelet from starting another for this long."""
+    pod = api(f"/api/v1/namespaces/kube-system/pods/kube-apiserver-{CONTROL_PLANE}")
+    container = nodes.running_container(pod, "kube-apiserver")
+    manifest, aside = "/etc/kubernetes/manifests/kube-apiserver.yaml", "/etc/kubernetes/kube-apiserver.yaml"
+    kill = f"mv {manifest} {aside}; ctr --namespace=k8s.io tasks kill --signal SIGKILL {container}"
+    try:
+        _engine("exec", CONTROL_PLANE, "bash", "-c", kill)
+        eventually(lambda: not quietly(lambda: api("/version")), "the API server's end")
+        time.sleep(seconds)
+    finally:
+        _engine("exec", CONTROL_PLANE, "mv", aside, manifest)
+        eventually(lambda: Kubectl()("get", "--raw=/readyz", check=False).returncode == 0, "the API server's return")
+
+
+def worker_restart():
+    """Cut the worker's power, and wait until its network works again."""
+
+    def proxy():
+        query = f"labelSelector=k8s-app=kube-proxy&fieldSelector=spec.nodeName={WORKER}"
+        (pod,) = api(f"/api/v1/namespaces/kube-system/pods?{query}")["items"]
+        return is_ready(pod) and nodes.running_container(pod, "kube-proxy")
+
+    before = proxy()
+    _engine("restart", "--time=0", WORKER)
+    eventually(lambda: proxy() not in (before, None, False), "the worker's return")
+    nodes.create()  # a kubelet that starts forgets the advertised GPUs
