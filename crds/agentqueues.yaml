@@ -109,9 +109,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               cohortName:
                 description: Queues of one cohort borrow each other's idle quota.
                 maxLength: 63
@@ -148,6 +150,7 @@ spec:
                   - resource
                   - nominalQuota
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 32
                 type: array
                 x-kubernetes-list-type: map
@@ -176,6 +179,7 @@ spec:
                     - Any
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               fairSharing:
                 description: Shares the cohort's idle quota by weight.
                 properties:
@@ -186,6 +190,7 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               stopPolicy:
                 description: 'Hold admits nothing; HoldAndDrain also takes away the pods of running runs. Default: "None".'
                 enum:
@@ -218,6 +223,7 @@ spec:
                 required:
                 - period
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               defaultLimits:
                 description: The limits of a run that sets none.
                 properties:
@@ -293,6 +299,7 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               maxLimits:
                 description: The highest limits that a run may set.
                 properties:
@@ -368,6 +375,7 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               models:
                 description: 'When listed: the only models, at these addresses and prices.'
                 items:
@@ -399,6 +407,7 @@ spec:
                       - name
                       - key
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     pricing:
                       description: The model's prices, in a currency of your choice.
                       properties:
@@ -416,10 +425,12 @@ spec:
                       - inputPerMillionTokens
                       - outputPerMillionTokens
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - name
                   - baseURL
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: map
@@ -507,6 +518,7 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               requireApproval:
                 description: Tools whose every call needs an approval, whatever the run says.
                 items:
@@ -525,6 +537,7 @@ spec:
                       maxItems: 64
                       type: array
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 64
                 type: array
               network:
@@ -548,6 +561,7 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               notify:
                 description: A POST without content when a run awaits approval or fails.
                 properties:
@@ -568,9 +582,11 @@ spec:
                     - name
                     - key
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 required:
                 - urlSecretRef
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               kueue:
                 description: Lets Kueue decide resources, instead of quotas.
                 properties:
@@ -582,7 +598,9 @@ spec:
                 required:
                 - localQueueName
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             description: What is asked for.
           status:
             properties:

@@ -99,6 +99,7 @@ spec:
                     - name
                     - key
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   pricing:
                     description: The model's prices, in a currency of your choice.
                     properties:
@@ -116,6 +117,7 @@ spec:
                     - inputPerMillionTokens
                     - outputPerMillionTokens
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   maxOutputTokens:
                     description: 'The output cap of one request. Default: 4096.'
                     format: int64
@@ -141,6 +143,7 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               tools:
                 description: The allowlist of tools.
                 items:
@@ -252,6 +255,7 @@ spec:
                                 - name
                                 - key
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The header's name.
                                 maxLength: 128
@@ -268,11 +272,13 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value and secretKeyRef
                               rule: has(self.value) != has(self.secretKeyRef)
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 16
                           type: array
                       required:
                       - url
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     mcp:
                       description: An MCP server.
                       properties:
@@ -307,6 +313,7 @@ spec:
                                 - name
                                 - key
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The header's name.
                                 maxLength: 128
@@ -323,6 +330,7 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value and secretKeyRef
                               rule: has(self.value) != has(self.secretKeyRef)
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 16
                           type: array
                         command:
@@ -358,6 +366,7 @@ spec:
                                 - name
                                 - key
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The variable's name.
                                 maxLength: 253
@@ -369,6 +378,7 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value and secretKeyRef
                               rule: has(self.value) != has(self.secretKeyRef)
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 32
                           type: array
                         tools:
@@ -439,6 +449,7 @@ spec:
                             required:
                             - name
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 64
                           minItems: 1
                           type: array
@@ -448,6 +459,7 @@ spec:
                       x-kubernetes-validations:
                       - message: set exactly one of url and command
                         rule: has(self.url) != has(self.command)
+                      x-kubernetes-preserve-unknown-fields: true
                     python:
                       description: A Python function in the runner's image.
                       properties:
@@ -459,12 +471,14 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - name
                   type: object
                   x-kubernetes-validations:
                   - message: set only one of http, mcp and python
                     rule: '(has(self.http) ? 1 : 0) + (has(self.mcp) ? 1 : 0) + (has(self.python) ? 1 : 0) <= 1'
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 128
                 type: array
               limits:
@@ -543,6 +557,7 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               onLimit:
                 description: 'Summarize spends the last affordable step on an answer, without tools. Default: "Stop".'
                 enum:
@@ -596,6 +611,7 @@ spec:
                           - name
                           - key
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         name:
                           description: The variable's name.
                           maxLength: 253
@@ -607,6 +623,7 @@ spec:
                       x-kubernetes-validations:
                       - message: set exactly one of value and secretKeyRef
                         rule: has(self.value) != has(self.secretKeyRef)
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   resources:
@@ -631,6 +648,7 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   volumeMounts:
                     description: The volumes that it sees.
                     items:
@@ -652,6 +670,7 @@ spec:
                       - name
                       - mountPath
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 16
                     type: array
                   extraModels:
@@ -685,6 +704,7 @@ spec:
                           - name
                           - key
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         pricing:
                           description: The model's prices, in a currency of your choice.
                           properties:
@@ -702,6 +722,7 @@ spec:
                           - inputPerMillionTokens
                           - outputPerMillionTokens
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         maxOutputTokens:
                           description: 'The output cap of one request. Default: 4096.'
                           format: int64
@@ -727,6 +748,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 8
                     type: array
                   approvalHoldSeconds:
@@ -739,6 +761,7 @@ spec:
                     description: 'Whether the agent starts again, with its counters, in a new pod. Default: false.'
                     type: boolean
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               network:
                 description: A private CA or a proxy, for the run's own model and tools.
                 properties:
@@ -760,6 +783,7 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               queueName:
                 description: 'Default: the one queue that selects the namespace.'
                 maxLength: 63
@@ -796,6 +820,7 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   image:
                     description: A runner image that the queue allows, with your tools added.
                     maxLength: 512
@@ -845,6 +870,7 @@ spec:
                       required:
                       - key
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 16
                     type: array
                   runtimeClassName:
@@ -896,6 +922,7 @@ spec:
                               pattern: ^([0-9]{1,19}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         persistentVolumeClaim:
                           description: A claim that the queue allows.
                           properties:
@@ -910,12 +937,14 @@ spec:
                           required:
                           - claimName
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       required:
                       - name
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of emptyDir and persistentVolumeClaim
                         rule: has(self.emptyDir) != has(self.persistentVolumeClaim)
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: map
@@ -942,6 +971,7 @@ spec:
                       - name
                       - mountPath
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 16
                     type: array
                   sidecars:
@@ -992,6 +1022,7 @@ spec:
                                 - name
                                 - key
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The variable's name.
                                 maxLength: 253
@@ -1003,6 +1034,7 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value and secretKeyRef
                               rule: has(self.value) != has(self.secretKeyRef)
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 64
                           type: array
                         resources:
@@ -1027,6 +1059,7 @@ spec:
                               maxProperties: 16
                               type: object
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         volumeMounts:
                           description: The volumes that it sees.
                           items:
@@ -1048,6 +1081,7 @@ spec:
                             - name
                             - mountPath
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           maxItems: 16
                           type: array
                         name:
@@ -1072,16 +1106,19 @@ spec:
                           required:
                           - port
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       required:
                       - image
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 8
                     type: array
                     x-kubernetes-list-type: map
                     x-kubernetes-list-map-keys:
                     - name
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               suspend:
                 description: 'While true, the run holds no pod and no quota. Default: false.'
                 type: boolean
@@ -1100,6 +1137,7 @@ spec:
                 required:
                 - by
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               ttlSecondsAfterFinished:
                 description: Deletes the AgentRun this long after it ends. Leave it out under Argo CD or Flux.
                 format: int64
@@ -1141,6 +1179,7 @@ spec:
               message: spec.pod is immutable
             - rule: (!has(oldSelf.cancel) || has(self.cancel) && self.cancel == oldSelf.cancel)
               message: spec.cancel cannot be changed or taken back
+            x-kubernetes-preserve-unknown-fields: true
             description: What is asked for.
           status:
             properties:

@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from agentrun_api.crd import definitions
+from agentrun_api.unknown_fields import unknown_in
 from generate import CHART, ROOT, tables, values
 from generate.dashboard import dashboard
 
@@ -24,6 +25,8 @@ def _files() -> Iterator[tuple[Path, str]]:
         )
         for folder in ROOT / "crds", CHART / "files" / "crds":
             yield folder / f"{crd['spec']['names']['plural']}.yaml", text
+        spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+        yield CHART / "files" / "unknown-fields" / f"{crd['spec']['names']['plural']}.cel", f"{unknown_in(spec)}\n"
     yield CHART / "values.schema.json", json.dumps(values.schema(), indent=2) + "\n"
     yield CHART / "files" / "dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
 

@@ -82,7 +82,7 @@ def _kind(node: JsonObject) -> str:
         return _code(node["enum"])
     if node.get("x-kubernetes-int-or-string"):
         return "quantity"
-    if node.get("x-kubernetes-preserve-unknown-fields"):
+    if node.get("x-kubernetes-preserve-unknown-fields") and "properties" not in node:
         return "any object"
     if "additionalProperties" in node:
         return f"map of {_kind(node['additionalProperties'])}"

@@ -10,6 +10,7 @@ from agentrun_api.queue import AgentQueue, QueueSpec
 from agentrun_api.queue_status import QueueStatus
 from agentrun_api.run import MUTABLE_FIELDS, AgentRun, RunSpec
 from agentrun_api.status import RunStatus
+from agentrun_api.unknown_fields import keeping_unknown
 
 _RULES: Final = "x-kubernetes-validations"
 _LIST_KEYS: Final = {
@@ -91,7 +92,7 @@ def _definition(
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
         "metadata": {"type": "object"},
-        "spec": spec | {"description": "What is asked for."},
+        "spec": keeping_unknown(spec) | {"description": "What is asked for."},
     }
     root = {"description": resource.__doc__, "type": "object", "required": ["spec"], "properties": properties}
     version: JsonObject = {

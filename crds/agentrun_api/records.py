@@ -77,6 +77,8 @@ class RunQuery(Record):
     """Runs whose last event is at or after this time."""
     whole: bool = False
     """Whether each notice holds the whole answer."""
+    facts: bool = False
+    """Whether the page also holds the permanent parts of its runs' events."""
     after: int = Field(0, ge=0, lt=2**63)
     """The `next` of the page before."""
     limit: int = Field(2000, ge=1, le=2000)
@@ -86,6 +88,8 @@ class RunPage(Record):
     runs: tuple[RunRecord, ...]
     """Oldest first. A page may be short, even empty, and still have a `next`."""
     next: int | None = None
+    facts: dict[str, tuple[Event, ...]] | None = None
+    """By UID. A run with more events than an `EventPage` holds is left out."""
 
 
 class EventPage(Record):

@@ -34,9 +34,9 @@ def changed(path, value, spec=SPEC):
 
 
 def refusal(path, method, body):
-    """The API server's message, or None if it would take the request."""
+    """The API server's message, or None if it would take the request, from a client that asks for no checks."""
     try:
-        api(f"{path}?dryRun=All&fieldValidation=Strict", method, body)
+        api(f"{path}?dryRun=All&fieldValidation=Ignore", method, body)
     except AssertionError as error:
         return str(error)
     return None
@@ -66,6 +66,8 @@ def test_a_spec_is_stored_as_written_with_no_default_stamped_and_no_null_of_a_sc
     ("path", "value"),
     [
         ("limits.maxStep", 3),
+        ("limit", {"maxCost": "1"}),
+        ("tools.0.aproval", "Required"),
         ("limits.maxSteps", 0),
         ("limits.maxSteps", "3"),
         ("limits.maxCost", "-1"),

@@ -1,8 +1,16 @@
 {{- /* A name is checked only when it is written, or everyone who later touched the object would be refused. */}}
-{{- $approval := dict "resource" "agentapprovals" "field" "spec.by" "operations" (list "CREATE") }}
-{{- $cancel := dict "resource" "agentruns" "field" "spec.cancel.by" "operations" (list "CREATE" "UPDATE") }}
+{{- $approval := dict "resource" "agentapprovals" "by" "spec.by" "when" "oldObject == null" }}
+{{- $cancel := dict "resource" "agentruns" "by" "spec.cancel.by" }}
 {{- $_ := set $cancel "when" "has(object.spec.cancel) && (oldObject == null || !has(oldObject.spec.cancel))" }}
-{{- range $name, $check := dict "agentrun-approved-by" $approval "agentrun-cancelled-by" $cancel }}
+{{- $checks := dict "agentrun-approved-by" $approval "agentrun-cancelled-by" $cancel }}
+{{- /* The CRDs keep unknown fields, which the API server would otherwise drop for a client that is not strict. */}}
+{{- range $path, $_ := .Files.Glob "files/unknown-fields/*.cel" }}
+{{- $resource := base $path | trimSuffix ".cel" }}
+{{- $check := dict "resource" $resource "unknown" ($.Files.Get $path | trim) }}
+{{- $_ := set $check "when" "oldObject == null || object.spec != oldObject.spec" }}
+{{- $_ := set $checks (printf "agentrun-fields-of-%s" $resource) $check }}
+{{- end }}
+{{- range $name, $check := $checks }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -16,16 +24,23 @@ spec:
       - apiGroups: [agentrun.dev]
         apiVersions: ["*"]
         resources: [{{ $check.resource }}]
-        operations: {{ toJson $check.operations }}
-  {{- with $check.when }}
+        operations: [CREATE, UPDATE]
   matchConditions:
-    - {name: newly-set, expression: {{ quote . }}}
-  {{- end }}
+    - {name: newly-written, expression: {{ quote $check.when }}}
+  {{- if $check.by }}
   validations:
-    - expression: object.{{ $check.field }} == request.userInfo.username
-      message: {{ $check.field }} must be your own user name
-      messageExpression: "'{{ $check.field }} must be your own user name, ' + request.userInfo.username"
+    - expression: object.{{ $check.by }} == request.userInfo.username
+      message: {{ $check.by }} must be your own user name
+      messageExpression: "'{{ $check.by }} must be your own user name, ' + request.userInfo.username"
       reason: Forbidden
+  {{- else }}
+  variables:
+    - {name: unknown, expression: {{ quote $check.unknown }}}
+  validations:
+    - expression: variables.unknown == ''
+      message: the spec has an unknown field
+      messageExpression: "'unknown field:' + variables.unknown"
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -80,4 +80,5 @@ spec:
             x-kubernetes-validations:
             - rule: self == oldSelf
               message: a decision cannot be changed
+            x-kubernetes-preserve-unknown-fields: true
             description: What is asked for.
