@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-from devcluster.host import EXEC
+from devcluster.host import EXEC, STATE
 
 ON_THE_CLUSTER = ("start", "operator", "scale")
 NAMES = ("runner", "gateway", "journal", "cli", *ON_THE_CLUSTER)
@@ -24,7 +24,7 @@ def main() -> None:
     failed = 0
     for name in options.names or NAMES:
         if name in ON_THE_CLUSTER and "DEVCLUSTER_CONTAINERS" not in os.environ:
-            if not EXEC.exists():
+            if not (STATE / "engine").exists():
                 sys.exit(f"The benchmark {name} needs the cluster: run `make up`.")
             failed |= subprocess.call([EXEC, "python", "-m", "benchmarks", name, *["--json"] * options.json])
             continue

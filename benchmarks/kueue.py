@@ -38,7 +38,7 @@ _TUNED: Final = {
 
 def require_settings() -> None:
     if kueue.MISSING:
-        sys.exit(f"This benchmark needs real Kueue: set {' and '.join(kueue.MISSING)} (see docs/development.md).")
+        sys.exit(f"This benchmark needs real Kueue: set {' and '.join(kueue.MISSING)} (see docs/queues.md).")
 
 
 @contextmanager
