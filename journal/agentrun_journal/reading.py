@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any, Final
 
 from pydantic import TypeAdapter
@@ -80,7 +81,8 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
     scan = select(*runs.c["id", "labels"]).select_from(_JOINED).where(*tests).order_by(runs.c.id).limit(most)
     seen = connection.execute(scan).all()
     ids = [run for run, labels in seen if not query.selector or query.selector.matches(from_json(labels))]
-    found, size = [], 0
+    found, short_runs, size, length = [], {}, 0, 0
+    following = seen[-1].id if len(seen) == most else None
     with connection.execute(_RUNS.where(runs.c.id.in_(ids[: query.limit])).order_by(runs.c.id)) as rows:
         for row in rows:
             record = _record(row._asdict())
@@ -88,9 +90,19 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
                 record = record.model_copy(update={"notice": _page(connection, row, row.seq - 1, True).events[0]})
             found.append(record)
             size += len(_answer(record))
-            if len(found) == query.limit or size > PAGE_BYTES:
-                return RunPage(runs=tuple(found), next=row.id)
-    return RunPage(runs=tuple(found), next=seen[-1].id if len(seen) == most else None)
+            if query.facts and record.seq <= PAGE_EVENTS:
+                short_runs[row.id] = record.uid
+                length += record.seq
+            if len(found) == query.limit or size > PAGE_BYTES or length > PAGE_EVENTS:
+                following = row.id
+                break
+    return RunPage(runs=tuple(found), next=following, facts=_facts(connection, short_runs) if query.facts else None)
+
+
+def _facts(connection: Connection, uids: Mapping[int, str]) -> dict[str, tuple[Event, ...]]:
+    query = select(events.c.run, *_PERMANENT, null()).where(events.c.run.in_(uids)).order_by(events.c.run, events.c.seq)
+    by_run = groupby(connection.execute(query).all(), lambda row: row[0])
+    return {uids[run]: tuple(_event(row[1:], None) for row in rows) for run, rows in by_run}
 
 
 def event_page(connection: Connection, uid: str, namespace_uid: str | None, after: int, content: bool) -> EventPage:

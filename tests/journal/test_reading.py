@@ -52,6 +52,17 @@ async def test_pages_miss_nothing_however_they_are_cut(store, monkeypatch):
     assert len((await store.record("1")).notice.content["answer"]) < 9000
 
 
+async def test_a_page_can_hold_the_facts_of_its_short_runs(store, monkeypatch):
+    monkeypatch.setattr(reading, "PAGE_EVENTS", 5)
+    await j.running(store, j.requested(), j.replied(), j.ended(), uid="long")
+    for uid in "abc":
+        await j.running(store, j.ended(), uid=uid)
+    page = await store.page(RunQuery(facts=True))
+    assert [record.uid for record in page.runs] == ["long", "a", "b"]
+    assert page.facts == {uid: tuple(await store.events(uid, content=False)) for uid in "ab"}
+    assert list((await store.page(RunQuery(facts=True, after=page.next))).facts) == ["c"]
+
+
 async def test_a_run_of_two_thousand_steps_with_large_results_fits(store):
     def step(n):
         return j.requested(n), j.replied(n, [n]), j.dispatched(n), j.returned(n, "r" * 5000)
