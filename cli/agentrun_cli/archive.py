@@ -26,10 +26,12 @@ class Archive(ABC):
 
     def find(self, query: RunQuery, namespace: str | None) -> Iterator[RunRecord]:
         """Oldest first."""
+        return (record for page in self._pages(query, namespace) for record in page.runs)
+
+    def _pages(self, query: RunQuery, namespace: str | None) -> Iterator[RunPage]:
         after: int | None = 0
         while after is not None:
-            page = self.page(namespace, query.model_copy(update={"after": after}))
-            yield from page.runs
+            yield (page := self.page(namespace, query.model_copy(update={"after": after})))
             after = page.next
 
     def all_named(self, name: str, *, whole: bool = False) -> list[RunRecord]:
@@ -47,9 +49,15 @@ class Archive(ABC):
             raise Problem(f"there is a run named {name} in each of {', '.join(namespaces)}; pass --namespace")
         return records
 
-    def select(self, selector: str | None, *, since: datetime | None = None, whole: bool = False) -> list[RunRecord]:
-        found = self.find(RunQuery(selector=read_selector(selector), since=since, whole=whole), self.namespace)
-        return [record for record in found if not since or record.created >= since]
+    def select(self, selector: str | None, *, whole: bool = False) -> list[RunRecord]:
+        return list(self.find(RunQuery(selector=read_selector(selector), whole=whole), self.namespace))
+
+    def histories(self, selector: str | None, since: datetime | None) -> Iterator[tuple[RunRecord, Iterable[Event]]]:
+        """The matching runs that were created since then, each with the permanent parts of its events."""
+        for page in self._pages(RunQuery(selector=read_selector(selector), since=since, facts=True), self.namespace):
+            for record in page.runs:
+                if not since or record.created >= since:
+                    yield record, (page.facts or {}).get(record.uid) or self.events(record, content=False)
 
     def events(self, record: RunRecord, *, content: bool) -> Iterator[Event]:
         after = 0

@@ -17,7 +17,7 @@ def wait_for(watch: Iterable[Changes], done: Callable[[Json], bool], wanted: Cal
     last: dict[str, Json] = {}
     busy: set[str] = set()
     parked: set[str] = set()
-    with progress("runs") as report:
+    with _progress() as report:
         for changes in watch:
             for uid in filter(wanted, changes):
                 busy.discard(uid)
@@ -35,7 +35,7 @@ def wait_for(watch: Iterable[Changes], done: Callable[[Json], bool], wanted: Cal
 
 
 @contextmanager
-def progress(things: str) -> Iterator[Report]:
+def _progress() -> Iterator[Report]:
     """A bar on a terminal. In a log, a line at each tenth of the way."""
     if not sys.stderr.isatty():
         said = None
@@ -43,7 +43,7 @@ def progress(things: str) -> Iterator[Report]:
         def line(done: int, total: int, remark: str) -> None:
             nonlocal said
             if total > 1 and said != (said := (10 * done // total, bool(remark))):
-                note(f"{done}/{total} {things}" + (f", {remark}" if remark else ""))
+                note(f"{done}/{total} runs" + (f", {remark}" if remark else ""))
 
         yield line
         return
@@ -52,5 +52,5 @@ def progress(things: str) -> Iterator[Report]:
 
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(things, total=None)
-        yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark or things)
+        task = bar.add_task("runs", total=None)
+        yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark or "runs")

@@ -103,6 +103,7 @@ def agentrun(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("AGENTRUN_HOME", str(shell.home))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     monkeypatch.setenv("LOGNAME", "alice")
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("AGENTRUN_DEBUG", "")
     yield shell

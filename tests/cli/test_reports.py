@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from cluster import resource
+from command_line import Outcome
 from stage import call, say
 
 PRICED = {"pricing": {"inputPerMillionTokens": "1", "outputPerMillionTokens": "1"}}
@@ -111,3 +112,12 @@ def test_cancel_with_no_name_and_no_selector_never_means_all(agentrun, stage):
         agentrun.local("cancel", *options).refused("give either the names")
     agentrun.local("cancel", "-l", "batch=7").exits(0)
     assert [row["reason"] for row in agentrun.local("results").lines()] == ["Cancelled", None]
+
+
+def test_on_a_terminal_results_draws_a_bar_until_the_last_run_ends(agentrun, stage):
+    script = stage.script(call("pay"))
+    agentrun.run(script.spec(tools=[script.tool("pay", approval="Required")])).parked()
+    process, terminal = agentrun.start_on_terminal("results", "--wait")
+    assert "0/1" in terminal.read_until("1 waiting for a person")
+    agentrun.local("cancel", "job").exits(0)
+    assert [row["reason"] for row in Outcome.of(process).exits(1).lines()] == ["Cancelled"]

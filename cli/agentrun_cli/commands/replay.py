@@ -1,9 +1,7 @@
 """`replay`: where recorded runs would have stopped under other limits. It contacts no model and no tool."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Final
 
@@ -16,13 +14,11 @@ from agentrun_api.records import RunRecord
 from agentrun_cli.errors import Problem
 from agentrun_cli.options import Format, Where
 from agentrun_cli.runs import Json
-from agentrun_cli.site import Site, open_site
+from agentrun_cli.site import open_site
 from agentrun_cli.terminal import note, one_line, print_data, print_table
-from agentrun_cli.waiting import progress
-from agentrun_runner.replay import REPLAYED_LIMITS, replay
+from agentrun_runner.replay import REPLAYED_LIMITS, Replay, replay
 
 _LIMITS: Final = tuple(map(to_camel, REPLAYED_LIMITS))
-_READERS: Final = 4
 
 
 def replay_runs(
@@ -35,17 +31,18 @@ def replay_runs(
 ) -> None:
     if names and (selector or since):
         raise Problem("give either the names of runs, or --selector and --since")
-    overrides, rows = _overrides(settings), []
-    with open_site(where) as site, progress("runs") as report:
+    overrides, rows, unpriced = _overrides(settings), [], 0
+    with open_site(where) as site:
         archive = site.archive
-        records = [archive.named(name)[-1] for name in names] if names else archive.select(selector, since=since)
-        if not records:
-            raise Problem("no runs match")
-        for row in _replayed(site, records, overrides):
-            rows.append(row)
-            report(len(rows), len(records), "")
-    if overrides.max_cost and (free := sum(one.progress.steps > 0 and not one.progress.cost for one in records)):
-        note(f"warning: no maxCost can cut the {free:,} of these runs whose model had no price")
+        records = [archive.named(name)[-1] for name in names]
+        named = [(record, archive.events(record, content=False)) for record in records]
+        for record, events in named or archive.histories(selector, since):
+            rows.append(_row(record, replay(events, overrides)))
+            unpriced += record.progress.steps > 0 and not record.progress.cost
+    if not rows:
+        raise Problem("no runs match")
+    if overrides.max_cost and unpriced:
+        note(f"warning: no maxCost can cut the {unpriced:,} of these runs whose model had no price")
     summary = _summary(rows)
     if output is not Format.TABLE:
         print_data({"limits": overrides.wire(), "summary": summary, "runs": rows}, output)
@@ -71,20 +68,17 @@ def _overrides(settings: Sequence[str]) -> Limits:
         raise Problem(f"--set {error}") from None
 
 
-def _replayed(site: Site, records: Sequence[RunRecord], overrides: Limits) -> Iterator[Json]:
-    def one(record: RunRecord) -> Json:
-        found = asdict(replay(site.archive.events(record, content=False), overrides))
-        reasons = {key: found[key] and found[key].value for key in ("reason", "recorded")}
-        return {"name": record.name, "namespace": record.namespace, "uid": record.uid} | found | reasons
-
-    if site.where.local:
-        yield from map(one, records)
-        return
-    threads = ThreadPoolExecutor(_READERS)  # a cluster is far away, and each run is a request
-    try:
-        yield from threads.map(one, records)
-    finally:
-        threads.shutdown(cancel_futures=True)
+def _row(record: RunRecord, found: Replay) -> Json:
+    return {
+        "name": record.name,
+        "namespace": record.namespace,
+        "uid": record.uid,
+        "recorded": found.recorded and found.recorded.value,
+        "verdict": found.verdict,
+        "reason": found.reason and found.reason.value,
+        "step": found.step,
+        "message": found.message,
+    }
 
 
 def _summary(rows: Sequence[Json]) -> Json:
