@@ -188,7 +188,8 @@ class Actions:
     async def _on_pod(self, method: str, run: Tracked, pod: PodState, body: JsonObject) -> None:
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
         answer = await self.kube.call(method, path, body, tolerate=(404, 409) if method == "DELETE" else (404,))
-        if answer.get("kind") == "Pod":
+        # A delete that races another is answered with a Status, or with an empty Pod.
+        if "uid" in answer.get("metadata", ()):
             self.pod_mirror.see(answer)
         elif known := self.pod_mirror.objects.get(pod.uid):
             self.pod_mirror.lose(known)

@@ -50,6 +50,7 @@ class Watches:
     async def run(self) -> None:
         """Returns when the process is told to stop: kopf takes over the signals."""
         self._connected = dict.fromkeys(self._mirrors, time.monotonic())
+        logging.getLogger("kopf._core.reactor.observation").addFilter(_is_news)
         # kopf.operator() would end by waiting for, and then cancelling, every other task in the process.
         spawned = await kopf.spawn_tasks(
             registry=self._registry(), settings=self._settings(), standalone=True, clusterwide=True
@@ -126,6 +127,11 @@ class Watches:
             if mirror.selector:
                 settings.watching.label_selectors[mirror.group, mirror.version, mirror.plural] = mirror.selector
         return settings
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Most clusters lack the optional kinds, and kopf would warn of that at each change to any CRD."""
+    return not record.getMessage().startswith("Unresolved resources")
 
 
 async def _feed(*, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
