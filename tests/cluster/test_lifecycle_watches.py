@@ -80,3 +80,28 @@ async def test_a_silent_watch_shows_in_liveness_and_recovers_and_unrelated_pods_
         await asyncio.wait([running])
         await kube.close()
         listener.close()
+
+
+async def test_an_optional_kind_may_come_and_go_without_stopping_the_watches():
+    group, crds = f"{unique('optional')}.example.com", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {"group": group, "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"}, "versions": [version]}
+    kube, things = await Kube.connect(), Mirror(group, "v1", "things", lambda *_: None)
+    watches = Watches(kube, [Mirror("", "v1", "namespaces", lambda *_: None)], [things], seconds=2)
+    running = asyncio.create_task(watches.run())
+    try:
+        await asyncio.wait_for(watches.listed(), PATIENCE)
+        for _ in range(2):
+            api(crds, "POST", {"metadata": {"name": f"things.{group}"}, "spec": spec})
+            await until(lambda: api(things.path))
+            api(things.path, "POST", {"apiVersion": f"{group}/v1", "kind": "Thing", "metadata": {"name": "one"}})
+            await until(lambda: things.objects or running.done())
+            api(f"{crds}/things.{group}", "DELETE")
+            await until(lambda: running.done() or not (things.objects or api(f"{crds}/things.{group}")))
+            await asyncio.sleep(1)
+            assert not running.done()
+    finally:
+        api(f"{crds}/things.{group}", "DELETE")
+        running.cancel()
+        await asyncio.wait([running])
+        await kube.close()
