@@ -33,8 +33,9 @@ from agentrun_cli.local.home import Home
 from agentrun_journal.cluster import Account, Cluster
 from agentrun_journal.service import Service
 from agentrun_journal.store import Store
-from benchmarks.runner import Script, _serving
+from benchmarks.runner import Script
 from benchmarks.runs import agent_queue, agent_run
+from benchmarks.serving import serving
 
 SIZES: Final = {"small": (10, 10), "large": (10_000, 2000)}
 """Runs in the batch, and steps in the trace."""
@@ -89,7 +90,7 @@ def measure() -> JsonObject:
 async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float, float]]:
     script, application = Script(), web.Application(client_max_size=2**26)
     application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])
-    async with _serving(application, None) as url:
+    async with serving(application) as url:
         times = {}
         for name, length in (("short", 2), ("long", steps)):
             script.begin(length)
@@ -105,7 +106,7 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
     async with await Store.connect(Home().journal) as store:
         await _copy(store, "short", runs)
         listing = orjson.loads(await _output(_agentrun("list", "--local", "-o", "json")))["items"]
-        async with _serving(_api_server(store, listing), None) as url:
+        async with serving(_api_server(store, listing)) as url:
             _written(folder / "kubeconfig", [_kubeconfig(url)])
             for name, words in _READS.items():
                 times[f"local {name}"] = await _timed(_agentrun(*words, "--local"))

@@ -25,16 +25,11 @@ import orjson
 import uvloop
 from aiohttp import web
 
-from agentrun_api import agent, journal
-from agentrun_api.base import JsonObject, parse
-from agentrun_api.events import Admitted, Entry
-from agentrun_api.records import Identity
-from agentrun_api.resolve import resolve
-from agentrun_api.run import AgentRun
-from agentrun_journal.store import Store
+from agentrun_api import agent
+from agentrun_api.base import JsonObject
 from benchmarks.environments import NO_TELEMETRY, python_of
-from benchmarks.runner import _journal, _serving
 from benchmarks.runs import agent_run
+from benchmarks.serving import real_journal, serving
 
 CASES: Final = {
     "1kb": (1, False, 1000),
@@ -90,7 +85,7 @@ async def _sample(litellm: Path, folder: Path) -> dict[str, dict[str, list[float
     application = web.Application(client_max_size=2**26)
     application.add_routes([web.post("/v1/chat/completions", _complete)])
     async with AsyncExitStack() as stack:
-        url = await stack.enter_async_context(_serving(application, None))
+        url = await stack.enter_async_context(serving(application))
         clients = {
             "direct": Client(url, "none"),
             "litellm": await stack.enter_async_context(_litellm(litellm, url, folder)),
@@ -133,11 +128,8 @@ async def _complete(request: web.Request) -> web.Response:
 async def _gateway(url: str, folder: Path) -> AsyncIterator[Client]:
     limits = {"maxSteps": 10**5, "maxToolCalls": 10**5, "maxTokens": 10**12, "wallBudgetSeconds": 7200}
     spec = {"agent": {}, "tools": [{"name": "lookup", "effect": "ReadOnly"}], "limits": limits}
-    plan, uid = resolve(parse(AgentRun, agent_run("bench", f"{url}/v1", **spec)), None), str(uuid.uuid4())
-    identity = Identity(uid=uid, name="bench", namespace="bench", namespace_uid="bench", queue="bench")
-    async with await Store.connect(folder / "journal.db") as store, _journal(store, folder) as settings:
-        await store.open(identity, plan, Entry(fact=Admitted(attempt=1, pod="pod")))
-        environment = settings | {journal.ENV_RUN_UID: uid, agent.ENV_FOLDER: str(folder)}
+    async with real_journal(folder) as admit:
+        environment = await admit(agent_run("bench", f"{url}/v1", **spec)) | {agent.ENV_FOLDER: str(folder)}
         async with _running([Path(sys.executable).with_name("agentrun-runner")], environment, agent.GATEWAY_PORT):
             yield Client(f"http://127.0.0.1:{agent.GATEWAY_PORT}", agent.STAND_IN_KEY)
 

@@ -7,36 +7,23 @@ as each request arrives. Ours is the pod's entry point, with every guard on and 
 import asyncio
 import compileall
 import os
-import ssl
 import sys
 import tempfile
-import uuid
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
-from typing import Final, cast
+from typing import Final
 
 import orjson
 from aiohttp import web
 
 import agentrun_api
 import agentrun_runner
-from agentrun_api import journal
-from agentrun_api.base import JsonObject, parse
-from agentrun_api.events import Admitted, Entry
-from agentrun_api.records import Identity
-from agentrun_api.resolve import resolve
-from agentrun_api.run import AgentRun
-from agentrun_journal import certificates
-from agentrun_journal.cluster import Account, Cluster
-from agentrun_journal.service import Service
-from agentrun_journal.store import Store
+from agentrun_api.base import JsonObject
 from benchmarks.environments import NO_TELEMETRY, python_of
 from benchmarks.processes import cpu_seconds, peak_mebibytes
 from benchmarks.runs import agent_run
+from benchmarks.serving import real_journal, serving
 
 FRAMEWORKS: Final = ("smolagents", "openai_agents", "pydantic_ai", "langchain")
 ROUNDS: Final = {1: 3, 50: 3, 200: 3}
@@ -77,16 +64,6 @@ class Script:
         return web.Response(body=_RESULT, content_type="application/json")
 
 
-class _OnePod:
-    """Stands in for the API server's token review, which is the journal's cost and not the runner's."""
-
-    async def review(self, token: str) -> Account:
-        return Account("bench", "default", "pod")
-
-    async def secret(self, name: str) -> None:
-        return None
-
-
 def measure() -> JsonObject:
     python = python_of("frameworks")
     for package in (agentrun_api, agentrun_runner):
@@ -104,22 +81,14 @@ async def _sample(python: Path, folder: Path) -> dict[str, dict[str, list[float]
     script, samples = Script(), defaultdict[str, dict[str, list[float]]](lambda: defaultdict(list))
     application = web.Application(client_max_size=2**26)
     application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])
-    async with AsyncExitStack() as stack:
-        url = await stack.enter_async_context(_serving(application, None))
-        store = await stack.enter_async_context(await Store.connect(folder / "journal.db"))
-        settings = await stack.enter_async_context(_journal(store, folder))
+    async with serving(application) as url, real_journal(folder) as admit:
         for steps in (steps for steps, rounds in ROUNDS.items() for _ in range(rounds)):
             commands: dict[str, list[str | Path]] = {
                 "agentrun": [Path(sys.executable).with_name("agentrun-runner")],
                 "floor": [sys.executable, _CONTENDERS / "floor.py", url],
                 **{name: [python, _CONTENDERS / f"on_{name}.py", url, str(steps)] for name in FRAMEWORKS},
             }
-            environment = {
-                **os.environ,
-                **NO_TELEMETRY,
-                **settings,
-                journal.ENV_RUN_UID: await _admit(store, url, steps),
-            }
+            environment = {**os.environ, **NO_TELEMETRY, **await admit(_run(url, steps))}
             for name, command in commands.items():
                 script.begin(steps)
                 child = await asyncio.create_subprocess_exec(
@@ -136,42 +105,11 @@ async def _sample(python: Path, folder: Path) -> dict[str, dict[str, list[float]
     return samples
 
 
-async def _admit(store: Store, url: str, steps: int) -> str:
+def _run(url: str, steps: int) -> JsonObject:
     parameters = {"type": "object", "required": ["key"], "properties": {"key": {"type": "string"}}}
     tool = {"name": "lookup", "http": {"url": f"{url}/lookup"}, "effect": "ReadOnly", "parameters": parameters}
     limits = {"maxSteps": steps + 1, "maxToolCalls": steps, "maxTokens": 10**9}
-    run, uid = parse(AgentRun, agent_run("bench", f"{url}/v1", tools=[tool], limits=limits)), str(uuid.uuid4())
-    identity = Identity(uid=uid, name="bench", namespace="bench", namespace_uid="bench", queue="bench")
-    await store.open(identity, resolve(run, None), Entry(fact=Admitted(attempt=1, pod="pod")))
-    return uid
-
-
-@asynccontextmanager
-async def _journal(store: Store, folder: Path) -> AsyncIterator[dict[str, str]]:
-    """The journal's service, and the settings by which a runner finds it."""
-    secret = certificates.renewed({}, "127.0.0.1", datetime.now(UTC))
-    (folder / "tls.pem").write_text(secret[certificates.KEY] + secret[certificates.CERTIFICATE])
-    (folder / "token").write_text("token")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "tls.pem")
-    async with _serving(Service(store, cast(Cluster, _OnePod())).application(), tls) as url:
-        yield {
-            journal.ENV_JOURNAL_URL: url,
-            journal.ENV_JOURNAL_CA: secret[certificates.CA],
-            journal.ENV_TOKEN_FILE: str(folder / "token"),
-            journal.ENV_TERMINATION_FILE: str(folder / "farewell"),
-        }
-
-
-@asynccontextmanager
-async def _serving(application: web.Application, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
-    server = web.AppRunner(application, access_log=None)
-    await server.setup()
-    await web.TCPSite(server, "127.0.0.1", 0, ssl_context=tls).start()
-    try:
-        yield f"http{'s' if tls else ''}://127.0.0.1:{server.addresses[0][1]}"
-    finally:
-        await server.cleanup()
+    return agent_run("bench", f"{url}/v1", tools=[tool], limits=limits)
 
 
 def _text(value: object) -> str:
