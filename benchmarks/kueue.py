@@ -7,11 +7,10 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Final
 
-from devcluster.kueue import MANAGED as MANAGED
-
 from agentrun_api.base import JsonObject
 from agentrun_operator.kube import Kube
 from devcluster import kueue
+from devcluster.kueue import MANAGED as MANAGED
 
 _VERSION: Final = "kueue.x-k8s.io/v1beta2"
 _API: Final = f"/apis/{_VERSION}"

@@ -78,7 +78,9 @@ class RunStatus(Record):
     restarts: int | None = Field(None, description="Pods lost, which count toward maxRestarts.")
     journal_events: int | None = Field(None, description="How many events the journal had, when this was written.")
     observed_generation: int | None = Field(None, description="The generation of the spec that this describes.")
-    conditions: tuple[Condition, ...] | None = Field(None, description="Admitted, Complete, Succeeded and, if it ever was, Suspended.")
+    conditions: tuple[Condition, ...] | None = Field(
+        None, description="Admitted, Complete, Succeeded and, if it ever was, Suspended."
+    )
 
 
 def status_of(progress: Progress, limits: ResolvedLimits | None, notice: Event | None) -> RunStatus:

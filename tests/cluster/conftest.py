@@ -3,10 +3,10 @@
 import os
 
 import pytest
-from cluster import Kubectl, Namespace, Operator
-from stage import Stage
 
+from cluster import Kubectl, Namespace, Operator
 from devcluster.host import under_ci
+from stage import Stage
 
 
 @pytest.fixture(scope="session", autouse=True)
