@@ -9,6 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 
+import uvloop
 from aiohttp import web
 
 from agentrun_api.base import JsonObject
@@ -137,7 +138,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     try:
-        asyncio.run(_serve(settings))
+        uvloop.run(_serve(settings))
     except LeadershipLost as error:
         log.error("%s", error)
         sys.exit(1)
