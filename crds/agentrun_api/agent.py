@@ -3,8 +3,8 @@
 from typing import Final
 
 from agentrun_api.base import JsonObject
-from agentrun_api.events import Cause, Entry, Stop, ending
-from agentrun_api.plan import Plan, Policy
+from agentrun_api.events import Entry, Stop, ending
+from agentrun_api.plan import Plan
 from agentrun_api.progress import Progress
 from agentrun_api.reasons import Reason
 
@@ -47,9 +47,14 @@ def exit_ending(status: int, answered: JsonObject) -> Entry:
     return ending(Stop(reason=Reason.AGENT_FAILED, observed=str(status)), f"The agent {how}; see its log.")
 
 
-def instead_of_release(policy: Policy, progress: Progress, cause: Cause, message: str) -> Entry | None:
-    """The ending of a run that loses its pod, if its agent may have begun and cannot begin again."""
-    if not policy.agent or policy.agent.restartable or not progress.started:
+def instead_of_release(
+    restartable: bool | None, progress: Progress, how: str, reason: Reason = Reason.POD_LOST
+) -> Entry | None:
+    """The ending of a run that loses its pod, if its agent may have begun and cannot begin again.
+
+    `restartable` is None for the built-in loop.
+    """
+    if restartable is not False or not progress.started:
         return None
     advice = "An agent's own state goes with its pod. Set spec.agent.restartable if it may start again."
-    return ending(Stop(reason=Reason.POD_LOST, observed=cause), f"{message} {advice}")
+    return ending(Stop(reason=reason), f"{how} {advice}")

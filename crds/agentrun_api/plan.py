@@ -45,6 +45,10 @@ class Policy(Record):
     agent: AgentRule | None = None
     """Set when the user's own agent runs behind the gateway."""
 
+    @property
+    def restartable(self) -> bool | None:
+        return self.agent.restartable if self.agent else None
+
 
 class PlannedModel(Model):
     base_url: str = Field(alias="baseURL")

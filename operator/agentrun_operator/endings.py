@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from agentrun_api.agent import instead_of_release
 from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.events import Cause, Entry, Released, Stop, ending
 from agentrun_api.journal import Farewell
@@ -77,8 +78,9 @@ def release(
 
 def no_further_pod(situation: Situation, record: Recorded, restarts: int, how: str, reason: Reason) -> Entry | None:
     most, agent = record.limits.max_restarts, (situation.spec or {}).get("agent")
-    if agent is not None and not agent.get("restartable") and record.progress.started:
-        return end(reason, f"{how} Set spec.agent.restartable if the agent can safely start again.")
+    restartable = None if agent is None else agent.get("restartable", False)
+    if last := instead_of_release(restartable, record.progress, how, reason):
+        return last
     if restarts > most:
         message = f"{how} Pods lost: {restarts}, and spec.limits.maxRestarts is {most}."
         return end(reason, message, limit=most, observed=restarts)

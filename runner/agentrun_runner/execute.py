@@ -155,7 +155,7 @@ async def _conclude(session: Session, way_out: Exit) -> Farewell | None:
         case _ if progress.draining:
             released = Released(attempt=progress.attempt, cause=progress.draining)
             message = "The runner finished what was in flight, and gave up its pod."
-            lost = instead_of_release(policy, progress, released.cause, f"The pod was taken away ({released.cause}).")
+            lost = instead_of_release(policy.restartable, progress, f"The pod was taken away ({released.cause}).")
             recorder.stage_entry(lost or Entry(fact=released, content={"message": message}))
         case _:
             return Farewell(cause=Cause.LOST, message="The pod was told to stop.")

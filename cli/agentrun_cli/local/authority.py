@@ -61,7 +61,7 @@ class Authority:
             return await self.current(record.uid)
         entries = [Entry(fact=Released(attempt=progress.attempt, cause=cause), content={"message": how})]
         lost, most = progress.restarts + (cause is Cause.LOST), plan.policy.limits.max_restarts
-        if last := instead_of_release(plan.policy, progress, cause, how):
+        if last := instead_of_release(plan.policy.restartable, progress, how):
             entries.append(last)
         elif lost > most:
             stop = Stop(reason=Reason.POD_LOST, limit=str(most), observed=str(lost))
