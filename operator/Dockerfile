@@ -27,4 +27,6 @@ RUN --mount=type=bind,from=wheels,target=/wheels \
 
 COPY crds/ journal/ operator/ /opt/agentrun/packages/
 RUN python -m compileall -q /opt/agentrun/packages/agentrun_*
+# The official Python images ship the standard library without bytecode, which a read-only pod would compile at each start.
+RUN python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 USER 65532:65532

@@ -15,6 +15,8 @@ ENV PATH=/opt/agentrun/bin:$PATH PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_DISAB
 ENTRYPOINT ["agentrun-runner"]
 # The environment is the user's, so that an image built on this one can install without becoming root.
 RUN echo "agentrun:x:65532:65532::/tmp:/usr/sbin/nologin" >>/etc/passwd && install -d -o 65532 -g 65532 /opt/agentrun
+# The official Python images ship the standard library without bytecode, which a read-only pod would compile at each start.
+RUN python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 USER 65532:65532
 
 COPY constraints.txt runner/requirements.txt /opt/agentrun/
