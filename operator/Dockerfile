@@ -12,6 +12,8 @@ FROM $BASE_IMAGE
 ARG PIP_NO_INDEX=0
 ENV PATH=/opt/agentrun/bin:$PATH PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 ENTRYPOINT ["agentrun-operator"]
+# The official Python images ship the standard library without bytecode, which a read-only pod would compile at each start.
+RUN python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 
 COPY constraints.txt operator/requirements.txt /opt/agentrun/
 RUN --mount=type=bind,from=wheels,target=/wheels \
@@ -27,6 +29,4 @@ RUN --mount=type=bind,from=wheels,target=/wheels \
 
 COPY crds/ journal/ operator/ /opt/agentrun/packages/
 RUN python -m compileall -q /opt/agentrun/packages/agentrun_*
-# The official Python images ship the standard library without bytecode, which a read-only pod would compile at each start.
-RUN python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 USER 65532:65532
