@@ -1,10 +1,13 @@
 """What holds for every test."""
 
+import signal
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("cluster", "stage", "status_check")
+# A shell starts a background job with SIGINT ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
