@@ -11,6 +11,7 @@ from agentrun_api.crd import definitions
 from agentrun_api.unknown_fields import unknown_in
 from generate import CHART, ROOT, tables, values
 from generate.dashboard import dashboard
+from generate.speed import speed_chart
 
 
 def stale() -> dict[Path, str]:
@@ -29,6 +30,7 @@ def _files() -> Iterator[tuple[Path, str]]:
         yield CHART / "files" / "unknown-fields" / f"{crd['spec']['names']['plural']}.cel", f"{unknown_in(spec)}\n"
     yield CHART / "values.schema.json", json.dumps(values.schema(), indent=2) + "\n"
     yield CHART / "files" / "dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
+    yield ROOT / "docs" / "performance.svg", speed_chart((ROOT / "docs" / "performance.md").read_text())
 
     run, queue, approval = definitions()
     blocks = {
