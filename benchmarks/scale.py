@@ -21,6 +21,7 @@ from benchmarks import rig
 from benchmarks.kubelet import Kubelet, kubelet
 from benchmarks.processes import peak_mebibytes
 from benchmarks.runs import agent_run
+from devcluster.host import say
 
 QUEUES: Final = {"small": 100, "large": 1000}
 RUNS_PER_QUEUE: Final = 10
@@ -75,7 +76,9 @@ async def backlog(kube: Kube, queues: int) -> dict[str, float]:
         start, lifted = time.monotonic(), {"spec": {"stopPolicy": "None"}}
         await rig.each(held, lambda name: kube.call("PATCH", f"{OWN_API}/agentqueues/{name}", lifted))
         await rig.until(lambda: len(phases["Succeeded"]) == total)
-        return {"restart": restart, "drain": time.monotonic() - start, "rss": peak_mebibytes(operator.pid)}
+        figures = {"restart": restart, "drain": time.monotonic() - start, "rss": peak_mebibytes(operator.pid)}
+        say(f"{total} runs: {figures}; deleting {queues} namespaces, which is slow")
+    return figures
 
 
 async def neighbour(kube: Kube) -> dict[str, float]:
@@ -98,7 +101,9 @@ async def neighbour(kube: Kube) -> dict[str, float]:
         while not flood.done():
             beside.append(await sample())
         await flood
-    return {"quiet": median(alone), "flood": median(beside), "worst_in_flood": max(beside)}
+        figures = {"quiet": median(alone), "flood": median(beside), "worst_in_flood": max(beside)}
+        say(f"Beside {FLOOD} runs: {figures}")
+    return figures
 
 
 async def _time_to_pod(kube: Kube, pods: Kubelet, namespace: str) -> float:

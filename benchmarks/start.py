@@ -16,8 +16,8 @@ from benchmarks import rig
 from benchmarks.runs import agent_run
 from devcluster.images import RUNNER_IMAGE_FILE
 
-ROUNDS: Final = 15
-_SETTLE_SECONDS: Final = 4
+ROUNDS: Final = 11
+_SETTLE_SECONDS: Final = 3
 _ONE_REQUEST: Final = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1] + '/chat/completions', b'{}')"
 _ANSWER: Final = {"choices": [{"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}]}
 
