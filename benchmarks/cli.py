@@ -14,6 +14,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from statistics import median
 from typing import Final, cast
@@ -29,6 +30,7 @@ from agentrun_api.base import JsonObject
 from agentrun_api.events import Entry
 from agentrun_api.journal import Batch
 from agentrun_api.records import READER, Identity, RunQuery
+from agentrun_cli.errors import Exit
 from agentrun_cli.local.home import Home
 from agentrun_journal.cluster import Account, Cluster
 from agentrun_journal.service import Service
@@ -43,6 +45,7 @@ ROUNDS: Final = 3
 
 _PROXY: Final = "/api/v1/namespaces/agentrun-system/services/https:agentrun-journal:https/proxy"
 _BATCH: Final = ("-l", "batch=7")
+_DECISIONS: Final = ("revise", "approve", "deny")
 _READS: Final = {
     "list": ("list", *_BATCH),
     "list -o json": ("list", *_BATCH, "-o", "json"),
@@ -88,13 +91,9 @@ def measure() -> JsonObject:
 
 
 async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float, float]]:
-    script, application = Script(), web.Application(client_max_size=2**26)
-    application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])
-    async with serving(application) as url:
-        times = {}
-        for name, length in (("short", 2), ("long", steps)):
-            script.begin(length)
-            script.pid = os.getpid()
+    times = {}
+    for name, length in (("short", 2), ("long", steps)):
+        async with _scripted(length) as url:
             path = _written(folder / f"{name}.yaml", [_run(name, url, length)])
             times["local run"] = await _timed(_agentrun("run", str(path), "--local"), rounds=1)
     times["python -c pass"] = await _timed([sys.executable, "-c", "pass"])
@@ -105,6 +104,7 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
 
     async with await Store.connect(Home().journal) as store:
         await _copy(store, "short", runs)
+        times |= await _steering(folder)
         listing = orjson.loads(await _output(_agentrun("list", "--local", "-o", "json")))["items"]
         async with serving(_api_server(store, listing)) as url:
             _written(folder / "kubeconfig", [_kubeconfig(url)])
@@ -112,11 +112,42 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
                 times[f"local {name}"] = await _timed(_agentrun(*words, "--local"))
                 times[f"cluster {name}"] = await _timed(_agentrun(*words))
             times["cluster queues"] = await _timed(_agentrun("queues"))
+            times["cluster run --detach"] = await _timed(_agentrun("run", str(folder / "short.yaml"), "--detach"))
+            (parked,) = (run for run in listing if run["metadata"]["name"] == "parked")
+            for verb in (*_DECISIONS, "suspend", "resume"):
+                times[f"cluster {verb}"] = await _timed(_steer(verb, "parked", parked))
     return dict(sorted(times.items()))
 
 
-def _run(name: str, url: str, steps: int) -> JsonObject:
-    tool = {"name": "lookup", "effect": "ReadOnly", "http": {"url": f"{url}/lookup"}, "parameters": {"type": "object"}}
+async def _steering(folder: Path) -> dict[str, tuple[float, float]]:
+    """Each decision once, on a run that asks for an approval at every step. Another such run is left waiting."""
+    times = {}
+    async with _scripted(10) as url:
+        for name in ("parked", "steered"):
+            path = _written(folder / f"{name}.yaml", [_run(name, url, 10, "Write")])
+            await _output(_agentrun("run", str(path), "--local"))
+        for verb in _DECISIONS:
+            run = orjson.loads(await _output(_agentrun("status", "steered", "--local", "-o", "json")))
+            times[f"local {verb}"] = await _timed([*_steer(verb, "steered", run), "--local"], rounds=1)
+    return times
+
+
+def _steer(verb: str, name: str, run: JsonObject) -> list[str]:
+    if verb not in _DECISIONS:
+        return _agentrun(verb, name)
+    return _agentrun(verb, name, "--digest", run["status"]["pendingApproval"]["digest"], "-m", "Timed.")
+
+
+def _scripted(steps: int) -> AbstractAsyncContextManager[str]:
+    script, application = Script(), web.Application(client_max_size=2**26)
+    script.begin(steps)
+    script.pid = os.getpid()
+    application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])
+    return serving(application)
+
+
+def _run(name: str, url: str, steps: int, effect: str = "ReadOnly") -> JsonObject:
+    tool = {"name": "lookup", "effect": effect, "http": {"url": f"{url}/lookup"}, "parameters": {"type": "object"}}
     limits = {"maxSteps": steps + 1, "maxToolCalls": steps, "maxTokens": 10**12, "wallBudgetSeconds": 3600}
     return agent_run(name, f"{url}/v1", tools=[tool], limits=limits)
 
@@ -161,7 +192,8 @@ def _api_server(store: Store, runs: list[JsonObject]) -> web.Application:
         for chunk in _chunks(len(batch), 500)
     }
     answers = {
-        "long": next(run for run in runs if run["metadata"]["name"] == "long"),
+        **{run["metadata"]["name"]: run for run in runs if not run["metadata"].get("labels")},
+        "agentapprovals": {},
         "token": {"status": {"token": "reader"}},
         "selfsubjectreviews": {"status": {"userInfo": {"username": "bench"}}},
         "agentqueues": {"metadata": {}, "items": [agent_queue(f"team-{n}", 10) for n in range(len(batch) // 10)]},
@@ -171,7 +203,9 @@ def _api_server(store: Store, runs: list[JsonObject]) -> web.Application:
 
     async def answer(request: web.Request) -> web.Response:
         last = request.path.rpartition("/")[2]
-        return web.Response(body=encoded[request.query.get("continue", "0") if last == "agentruns" else last])
+        if last == "agentruns":
+            last = "short" if request.method == "POST" else request.query.get("continue", "0")
+        return web.Response(body=encoded[last])
 
     application = web.Application()
     application.add_subapp(_PROXY, Service(store, cast(Cluster, _Reader())).application())
@@ -195,7 +229,7 @@ async def _output(command: Sequence[str]) -> bytes:
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
     out, err = await child.communicate()
-    if child.returncode:
+    if child.returncode == Exit.BAD_INPUT or (child.returncode == 1 and "deny" not in command):
         raise RuntimeError(f"{' '.join(command)} failed: {err[-500:].decode(errors='replace')}")
     return out
 
