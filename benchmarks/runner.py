@@ -22,7 +22,7 @@ import agentrun_runner
 from agentrun_api.base import JsonObject
 from benchmarks.environments import NO_TELEMETRY, python_of
 from benchmarks.processes import cpu_seconds, peak_mebibytes
-from benchmarks.runs import agent_run
+from benchmarks.runs import agent_run, lookup_tool
 from benchmarks.serving import real_journal, serving
 
 FRAMEWORKS: Final = ("smolagents", "openai_agents", "pydantic_ai", "langchain")
@@ -106,10 +106,8 @@ async def _sample(python: Path, folder: Path) -> dict[str, dict[str, list[float]
 
 
 def _run(url: str, steps: int) -> JsonObject:
-    parameters = {"type": "object", "required": ["key"], "properties": {"key": {"type": "string"}}}
-    tool = {"name": "lookup", "http": {"url": f"{url}/lookup"}, "effect": "ReadOnly", "parameters": parameters}
     limits = {"maxSteps": steps + 1, "maxToolCalls": steps, "maxTokens": 10**9}
-    return agent_run("bench", f"{url}/v1", tools=[tool], limits=limits)
+    return agent_run("bench", f"{url}/v1", tools=[lookup_tool(url)], limits=limits)
 
 
 def _text(value: object) -> str:

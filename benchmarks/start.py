@@ -13,7 +13,7 @@ from aiohttp import web
 
 from agentrun_api.base import JsonObject
 from benchmarks import rig
-from benchmarks.runs import agent_run
+from benchmarks.runs import agent_run, lookup_tool
 from devcluster.images import RUNNER_IMAGE_FILE
 
 ROUNDS: Final = 11
@@ -49,7 +49,7 @@ async def _sample() -> dict[str, list[float]]:
                 await asyncio.sleep(_SETTLE_SECONDS)
                 start = time.monotonic()
                 if name == "agentrun":
-                    await rig.submit(kube, namespace, agent_run(f"run-{number}", url))
+                    await rig.submit(kube, namespace, agent_run(f"run-{number}", url, tools=[lookup_tool(url)]))
                 else:
                     pod = {"metadata": {"name": f"bare-{number}"}, "spec": spec}
                     await kube.call("POST", f"/api/v1/namespaces/{namespace}/pods", pod)

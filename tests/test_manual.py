@@ -11,14 +11,16 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
+from msgspec.structs import asdict
+from pydantic.alias_generators import to_camel
 
 from agentrun_api.approval import AgentApproval
-from agentrun_api.base import parse
-from agentrun_api.limits import ResolvedLimits
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.queue import AgentQueue, QueueSpec
 from agentrun_api.reasons import Reason
 from agentrun_api.resolve import resolve
 from agentrun_api.run import AgentRun, RunSpec
+from agentrun_api.spec import parse
 from agentrun_api.status import RunStatus
 from agentrun_cli.main import app
 from agentrun_runner.schemas import check_schemas
@@ -82,7 +84,7 @@ def test_the_page_of_reasons_has_each_under_its_layer():
 
 def test_the_page_of_guards_has_each_limit_with_its_default():
     table = (ROOT / "docs" / "guards.md").read_text().split("| Limit |")[1].split("\n\n")[0]
-    defaults = {name: str(value).lower() for name, value in ResolvedLimits().model_dump().items()}
+    defaults = {to_camel(name): str(value).lower() for name, value in asdict(ResolvedLimits()).items()}
     assert dict(re.findall(r"^\| `(\w+)` \| (\w+) ", table, re.M)) == defaults
 
 

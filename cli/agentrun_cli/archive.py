@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from agentrun_api.base import Rejection, parse
+from agentrun_api.base import Rejection
 from agentrun_api.events import Event
 from agentrun_api.records import EventPage, RunPage, RunQuery, RunRecord, UsageQuery, UsageRow
+from agentrun_api.spec import parse
 from agentrun_cli.errors import Problem
 from agentrun_cli.labels import read_selector
 

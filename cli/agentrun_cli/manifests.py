@@ -12,11 +12,12 @@ from typing import Any, Final
 from pydantic import ConfigDict
 
 from agentrun_api.approval import AgentApproval
-from agentrun_api.base import API_VERSION, GROUP, JsonObject, Metadata, Rejection, Spec, parse
+from agentrun_api.base import API_VERSION, GROUP, JsonObject, Rejection
 from agentrun_api.plan import Plan
 from agentrun_api.queue import AgentQueue
 from agentrun_api.resolve import resolve
 from agentrun_api.run import AgentRun
+from agentrun_api.spec import Metadata, Spec, parse
 from agentrun_cli.documents import MAX_FILE_BYTES, read_documents
 from agentrun_cli.errors import Problem
 

@@ -3,10 +3,8 @@
 import re
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Annotated, Final
+from typing import Final
 from urllib.parse import urlsplit
-
-from pydantic import AfterValidator, Field
 
 PLACEHOLDER: Final = re.compile(r"\{([^{}/]+)\}")
 _HOST_NAME: Final = re.compile(r"([a-z0-9_][-a-z0-9_]*\.)*(?!(0x[0-9a-f]*|[0-9]+)$)[a-z0-9_][-a-z0-9_]*")
@@ -52,7 +50,7 @@ def host_matches(pattern: str, host: str, namespace: str | None) -> bool:
     return any(fnmatchcase(name, pattern.lower()) for name in spellings(host, namespace))
 
 
-def _checked(url: str) -> str:
+def checked_url(url: str) -> str:
     parts, host = urlsplit(url), host_of(url)
     if parts.username is not None:
         raise ValueError("must not hold a user or password; put credentials in a Secret")
@@ -63,8 +61,3 @@ def _checked(url: str) -> str:
     if parts.port == 0:  # reading the port also checks its range
         raise ValueError("must not have port 0")
     return url
-
-
-Url = Annotated[
-    str, Field(pattern=r"^https?://[^\s/?#{}@\\]+([/?][^\s#]*)?$", max_length=2048), AfterValidator(_checked)
-]

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentrun_api.base import Metadata, Name, Spec, Word
 from agentrun_api.events import Decision
 from agentrun_api.run import Note
+from agentrun_api.spec import Metadata, Name, Spec, Word
 
 
 class ApprovalSpec(Spec):

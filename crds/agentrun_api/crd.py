@@ -4,11 +4,12 @@ import json
 from typing import Any, Final
 
 from agentrun_api.approval import AgentApproval, ApprovalSpec
-from agentrun_api.base import GROUP, VERSION, JsonObject, Record, rule
-from agentrun_api.limits import ResolvedLimits
+from agentrun_api.base import GROUP, VERSION, JsonObject
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.queue import AgentQueue, QueueSpec
 from agentrun_api.queue_status import QueueStatus
 from agentrun_api.run import MUTABLE_FIELDS, AgentRun, RunSpec
+from agentrun_api.spec import Part, rule
 from agentrun_api.status import RunStatus
 from agentrun_api.unknown_fields import keeping_unknown
 
@@ -85,7 +86,7 @@ def _column(name: str, path: str, kind: str = "string") -> JsonObject:
 
 
 def _definition(
-    resource: type[Record], scope: str, spec: JsonObject, status: JsonObject | None, columns: list[JsonObject]
+    resource: type[Part], scope: str, spec: JsonObject, status: JsonObject | None, columns: list[JsonObject]
 ) -> JsonObject:
     kind = resource.__name__
     properties: JsonObject = {
@@ -114,7 +115,7 @@ def _definition(
     }
 
 
-def schema_of(model: type[Record]) -> JsonObject:
+def schema_of(model: type[Part]) -> JsonObject:
     """The model's schema in the structural form that Kubernetes takes: no references, unions, nulls or defaults."""
     schema = model.model_json_schema()
     return _structural(schema, schema.pop("$defs", {}))

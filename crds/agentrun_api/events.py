@@ -10,16 +10,21 @@ These classes are a stored format. A new field needs a default, and no field may
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field
+from msgspec import Meta
 
-from agentrun_api.base import JsonObject, Record
+from agentrun_api.base import JsonObject
 from agentrun_api.plan import Policy
 from agentrun_api.reasons import Reason
+from agentrun_api.record import Record
 
-Amount = Annotated[int, Field(ge=0, le=10**15)]
-Cost = Annotated[Decimal, Field(ge=0, le=10**24)]
+Amount = Annotated[int, Meta(ge=0, le=10**15)]
+
+
+def _check_cost(cost: Decimal) -> None:
+    if not (cost.is_finite() and 0 <= cost <= 10**24):
+        raise ValueError("a cost is out of range")
 
 
 class Decision(StrEnum):
@@ -50,42 +55,42 @@ class Cause(StrEnum):
     LOST = "Lost"
 
 
-class Resolved(Record):
+class _Fact(Record, tag=True):
+    @property
+    def type(self) -> str:
+        return type(self).__name__
+
+
+class Resolved(_Fact):
     """The first event, and again at an admission if the queue has changed the plan. Content: `plan`."""
 
-    type: Literal["Resolved"] = "Resolved"
     policy: Policy
 
 
-class Admitted(Record):
+class Admitted(_Fact):
     """Names the one pod that may append. Attempts count from 1."""
 
-    type: Literal["Admitted"] = "Admitted"
     attempt: int
     pod: str
 
 
-class Started(Record):
+class Started(_Fact):
     """A runner's first event. There is one per attempt, so a second process in the same pod is fenced."""
 
-    type: Literal["Started"] = "Started"
 
-
-class Pinned(Record):
+class Pinned(_Fact):
     """Digests of the definitions that MCP and Python tools gave at the first start. Content: `tools`."""
 
-    type: Literal["Pinned"] = "Pinned"
     definitions: dict[str, str]
 
 
-class Requested(Record):
+class Requested(_Fact):
     """The intent to send a model request, which reserves `prompt + cap` tokens and `cost`.
 
     Content, from the gateway only: the `messages` that no earlier event shows, each a `role` and its `content` as text;
     how many more were `omitted`; and, when they change, the names of the `tools` offered and of those `dropped`.
     """
 
-    type: Literal["Requested"] = "Requested"
     request: int
     model: str
     size: Amount
@@ -94,16 +99,22 @@ class Requested(Record):
     """An upper bound on the prompt's tokens."""
     cap: Amount
     """The output cap. It is 0 for embeddings, which are no step."""
-    cost: Cost
+    cost: Decimal
     squeezed_by: Reason | None = None
     """The budget that lowered the cap, if one did."""
+
+    def __post_init__(self) -> None:
+        _check_cost(self.cost)
 
 
 class Charge(Record):
     input_tokens: Amount = 0
     output_tokens: Amount = 0
-    cost: Cost = Decimal(0)
+    cost: Decimal = Decimal(0)
     estimated: bool = False
+
+    def __post_init__(self) -> None:
+        _check_cost(self.cost)
 
 
 class Proposal(Record):
@@ -116,10 +127,9 @@ class Proposal(Record):
     valid: bool = True
 
 
-class Replied(Record):
+class Replied(_Fact):
     """Settles a request. Content: `message`, without its calls, and `calls`: `id`, `tool`, `arguments` as JSON text."""
 
-    type: Literal["Replied"] = "Replied"
     request: int
     charge: Charge
     proposals: tuple[Proposal, ...] = ()
@@ -127,52 +137,46 @@ class Replied(Record):
     """Why the reply as a whole cannot be used."""
 
 
-class RequestFailed(Record):
+class RequestFailed(_Fact):
     """Settles a request that gave no reply. Content: `message`."""
 
-    type: Literal["RequestFailed"] = "RequestFailed"
     request: int
     charge: Charge
     status: int | None = None
 
 
-class Refused(Record):
+class Refused(_Fact):
     """The guards refused a call or, with no `call`, the reply of this step. Content: `message`."""
 
-    type: Literal["Refused"] = "Refused"
     step: int
     reason: Reason
     call: int | None = None
 
 
-class Withheld(Record):
+class Withheld(_Fact):
     """Calls that the gateway kept from the agent, because another call of their reply was refused."""
 
-    type: Literal["Withheld"] = "Withheld"
     calls: tuple[int, ...]
 
 
-class Dispatched(Record):
+class Dispatched(_Fact):
     """The intent to send a tool call, or to hand it to the user's own agent."""
 
-    type: Literal["Dispatched"] = "Dispatched"
     call: int
 
 
-class Returned(Record):
+class Returned(_Fact):
     """Settles a call. Content: `result`, as the model sees it."""
 
-    type: Literal["Returned"] = "Returned"
     call: int
     outcome: Outcome
     digest: str | None = None
     timed_out: bool = False
 
 
-class Asked(Record):
+class Asked(_Fact):
     """A call waits for a person. Content: `arguments`, as JSON text."""
 
-    type: Literal["Asked"] = "Asked"
     call: int
     tool: str
     digest: str
@@ -181,37 +185,32 @@ class Asked(Record):
     """An earlier call to this tool has an unknown outcome."""
 
 
-class Decided(Record):
+class Decided(_Fact):
     """A person's decision, made at `time`. Content: `message`, if they gave one."""
 
-    type: Literal["Decided"] = "Decided"
     digest: str
     decision: Decision
     by: str
     time: datetime
 
 
-class Answered(Record):
+class Answered(_Fact):
     """The user's own agent has exited, and only the kubelet knows how: the operator ends the run.
 
     Content: the `answer`, if there is one, or the `problem` with the result file.
     """
 
-    type: Literal["Answered"] = "Answered"
 
-
-class Draining(Record):
+class Draining(_Fact):
     """The pod is to finish what is in flight and go. Nothing new is cleared for it. Content: `message`."""
 
-    type: Literal["Draining"] = "Draining"
     attempt: int
     cause: Cause
 
 
-class Released(Record):
+class Released(_Fact):
     """The pod no longer holds the run, and is fenced. Content: `message`."""
 
-    type: Literal["Released"] = "Released"
     attempt: int
     cause: Cause
     needs: Charge | None = None
@@ -231,22 +230,20 @@ class Stop(Record):
     """Its output cap, from the gateway, where `target` is its model. Default: the model's own."""
 
 
-class WindingUp(Record):
+class WindingUp(_Fact):
     """With `onLimit: Summarize`: the run ends for `stop` after one more request. Content: `message`."""
 
-    type: Literal["WindingUp"] = "WindingUp"
     stop: Stop
 
 
-class Ended(Record):
+class Ended(_Fact):
     """The last event. Content: `message`, and `answer` if there is one."""
 
-    type: Literal["Ended"] = "Ended"
     stop: Stop
     by: str | None = None
 
 
-Fact = Annotated[
+Fact = (
     Resolved
     | Admitted
     | Started
@@ -264,9 +261,8 @@ Fact = Annotated[
     | Draining
     | Released
     | WindingUp
-    | Ended,
-    Field(discriminator="type"),
-]
+    | Ended
+)
 
 INTENTS = (Requested, Dispatched)
 """The facts that clear something to be sent."""
@@ -276,14 +272,14 @@ class Entry(Record):
     """What a writer appends."""
 
     fact: Fact
-    at: float | None = Field(None, ge=0, allow_inf_nan=False)
+    at: Annotated[float, Meta(ge=0)] | None = None
     """The run's active seconds so far, by the runner's own monotonic clock. It is permanent, like the fact."""
     content: JsonObject | None = None
     hide: tuple[str, ...] = ()
     """Values that no status or trace may show, wherever in the run's content they stand. They are never read back."""
 
 
-class Event(Entry):
+class Event(Entry, kw_only=True):
     """An entry as the journal holds it. Events are numbered from 1."""
 
     seq: int

@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import Final, Protocol
 
-from agentrun_api.base import Record
 from agentrun_api.events import Cause, Entry, Event
+from agentrun_api.record import Record
 
 AUDIENCE: Final = "agentrun.dev/journal"
 """The audience of a runner's token, which the Kubernetes API does not accept."""

@@ -1,10 +1,8 @@
-"""A run's limits: as a person writes them, and with every default filled in."""
-
-from decimal import Decimal
+"""A run's limits, as a person writes them."""
 
 from pydantic import Field
 
-from agentrun_api.base import Count, Money, Positive, Record, Seconds, Spec, Tokens
+from agentrun_api.spec import Count, Money, Positive, Seconds, Spec, Tokens
 
 
 class Limits(Spec):
@@ -26,20 +24,3 @@ class Limits(Spec):
     approval_timeout_seconds: Seconds | None = Field(None, description="Time that a call may wait for a decision.")
     start_timeout_seconds: Seconds | None = Field(None, description="Time from admission to the runner's first event.")
     queue_timeout_seconds: Seconds | None = Field(None, description="Time that the run may wait for its first pod.")
-
-
-class ResolvedLimits(Record):
-    """The limits in force. The defaults here are the built-in ones."""
-
-    max_steps: int = 25
-    wall_budget_seconds: int = 600
-    max_tool_calls: int = 100
-    max_tokens: int = 1_000_000
-    max_cost: Decimal | None = None
-    max_repeats: int = 2
-    max_corrections: int = 2
-    max_consecutive_failures: int = 5
-    max_restarts: int = 3
-    approval_timeout_seconds: int = 86400
-    start_timeout_seconds: int = 300
-    queue_timeout_seconds: int | None = None

@@ -1,43 +1,12 @@
 """The model that a run asks, its price, and the network on the way to it."""
 
-from collections.abc import Iterable
-from decimal import Decimal
-from typing import Annotated, Final
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from agentrun_api.address import Url
-from agentrun_api.base import JsonObject, Money, Positive, Seconds, SecretKeyRef, Spec, Word
-
-ESCAPING_PARAMETERS: Final = frozenset(
-    # More than one completion.
-    "n best_of n_cmpl num_return_sequences use_beam_search "
-    # Each server's word for the output cap.
-    "max_tokens max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict "
-    # A proxy's way to leave the cap out.
-    "additional_drop_params "
-    # Another model, address or retry layer, behind a proxy or a router.
-    "models route preset model_list deployment deployment_id custom_llm_provider api_base base_url api_key "
-    "fallbacks default_fallbacks context_window_fallbacks context_window_fallback_dict content_policy_fallbacks "
-    "num_retries max_retries retry_policy router_settings_override user_config "
-    # Settings nested where the names above could hide.
-    "extra_body options sampling_params generation_config inference_config litellm_params "
-    # A prompt that the request's size does not bound.
-    "chat_template prompt_id session_params cached_content "
-    # Work or prices that the model's pricing does not cover.
-    "web_search_options search_parameters data_sources mcp_servers plugins prediction service_tier".split()
-)
-"""Request parameters that could spend more than was reserved."""
-
-OWN_PARAMETERS: Final = frozenset({"model", "messages", "tools", "functions", "stream", "stream_options"})
-"""Request parameters that the runner sets itself."""
-
-
-def spelt_like(given: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Those of `given` that a server may take for one of `names`. Go servers ignore case; others take camelCase."""
-    wanted = {name.replace("_", "") for name in names}
-    return sorted(name for name in given if name.casefold().replace("_", "") in wanted)
-
+from agentrun_api.base import JsonObject
+from agentrun_api.parameters import ESCAPING_PARAMETERS, OWN_PARAMETERS, spelt_like
+from agentrun_api.spec import Money, Positive, Seconds, SecretKeyRef, Spec, Url, Word
 
 ModelName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=253)]
 
@@ -45,10 +14,6 @@ ModelName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=253)]
 class Pricing(Spec):
     input_per_million_tokens: Money = Field(description="The price of a million input tokens.")
     output_per_million_tokens: Money = Field(description="The price of a million output tokens.")
-
-    def cost(self, input_tokens: int, output_tokens: int) -> Decimal:
-        prices = Decimal(self.input_per_million_tokens), Decimal(self.output_per_million_tokens)
-        return (input_tokens * prices[0] + output_tokens * prices[1]).scaleb(-6)
 
 
 class Network(Spec):

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentrun_api.base import Count, Flag, Label, Name, Seconds, Spec, Word, rule, rules
 from agentrun_api.model import Model
 from agentrun_api.quantity import Quantity
+from agentrun_api.spec import Count, Flag, Label, Name, Seconds, Spec, Word, rule, rules
 from agentrun_api.tools import Argument, EnvVar
 
 Image = Annotated[str, Field(pattern=r"^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$", max_length=512)]

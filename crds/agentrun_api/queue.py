@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentrun_api.address import Url
-from agentrun_api.base import Count, JsonObject, Label, Metadata, Money, Name, SecretKeyRef, Spec, Tokens, Word
+from agentrun_api.base import JsonObject
 from agentrun_api.limits import Limits
 from agentrun_api.model import Endpoint, Network
 from agentrun_api.pod import LabelValue
 from agentrun_api.quantity import Quantity
 from agentrun_api.run import Priority
+from agentrun_api.spec import Count, Label, Metadata, Money, Name, SecretKeyRef, Spec, Tokens, Url, Word
 
 DEFAULT_QUEUE = "default"
 Period = Literal["Hour", "Day", "Week", "Month"]

@@ -4,23 +4,23 @@ from datetime import datetime
 
 from pydantic import Field
 
-from agentrun_api.base import Record
+from agentrun_api.spec import Part
 from agentrun_api.status import Condition
 
 
-class ResourceUse(Record):
+class ResourceUse(Part):
     resource: str = Field(description="The resource's name.")
     used: str = Field(description="What the queue's pods hold.")
     borrowed: str = Field(description="The part of that above the nominal quota.")
 
 
-class Spend(Record):
+class Spend(Part):
     period_start: datetime = Field(description="When the current period began.")
     tokens: int = Field(description="Tokens spent or reserved in this period.")
     cost: str = Field(description="Cost spent or reserved in this period.")
 
 
-class QueueStatus(Record):
+class QueueStatus(Part):
     admitted_runs: int | None = Field(None, description="Runs that hold a pod.")
     pending_runs: int | None = Field(None, description="Runs that wait to be admitted.")
     usage: tuple[ResourceUse, ...] | None = Field(None, description="Use and borrowing, by resource.")

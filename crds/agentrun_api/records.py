@@ -13,12 +13,13 @@ from typing import Annotated, Final
 
 from pydantic import AwareDatetime, Field
 
-from agentrun_api.base import Record
 from agentrun_api.events import Asked, Event
-from agentrun_api.limits import ResolvedLimits
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.progress import Progress
 from agentrun_api.queue import Selector
 from agentrun_api.reasons import Reason
+from agentrun_api.record import Record
+from agentrun_api.spec import Part
 from agentrun_api.status import RunStatus, status_of
 
 TOKEN_HEADER: Final = "X-Agentrun-Token"
@@ -40,16 +41,16 @@ Key = Annotated[str, Field(max_length=253, pattern=r"^[^\x00]*$")]
 
 
 class Identity(Record):
-    uid: Key
-    name: Key
-    namespace: Key
-    namespace_uid: Key
+    uid: str
+    name: str
+    namespace: str
+    namespace_uid: str
     labels: dict[str, str] = {}
-    queue: Key = ""
+    queue: str = ""
     """Empty for a run that has none."""
 
 
-class RunRecord(Identity):
+class RunRecord(Identity, kw_only=True, forbid_unknown_fields=False):
     created: datetime
     updated: datetime
     """The time of the last event."""
@@ -67,7 +68,7 @@ class RunRecord(Identity):
         return status_of(self.progress, self.limits, self.notice)
 
 
-class RunQuery(Record):
+class RunQuery(Part):
     uids: tuple[Key, ...] = Field((), max_length=1000)
     name: Key | None = None
     selector: Selector | None = None
@@ -121,14 +122,14 @@ class Totals:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
-class UsageQuery(Record):
+class UsageQuery(Part):
     """A run belongs to the UTC hour in which it ended, and one that is under way to the present."""
 
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
 
 
-class UsageRow(Record):
+class UsageRow(Record, kw_only=True):
     queue: str
     namespace: str
     model: str

@@ -5,18 +5,39 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from typing import TypeVar
 
+from msgspec.structs import asdict
 from pydantic.alias_generators import to_camel
 
 from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.grants import check_grants, requires_approval
-from agentrun_api.limits import Limits, ResolvedLimits
+from agentrun_api.limits import Limits
 from agentrun_api.model import Model, Network
-from agentrun_api.plan import AgentRule, McpTarget, ModelRule, Plan, PlannedModel, PlannedTool, Policy, ToolRule
+from agentrun_api.plan import (
+    AgentRule,
+    Effect,
+    HttpTarget,
+    McpServer,
+    McpTarget,
+    ModelRule,
+    Plan,
+    PlannedModel,
+    PlannedNetwork,
+    PlannedTool,
+    Policy,
+    PythonTarget,
+    ResolvedLimits,
+    Setting,
+    ToolRule,
+)
 from agentrun_api.queue import AgentQueue, QueueSpec
+from agentrun_api.record import Record
 from agentrun_api.run import AgentRun, RunSpec
-from agentrun_api.tools import Effect, Tool, ToolPolicy
+from agentrun_api.spec import Spec
+from agentrun_api.tools import Tool, ToolPolicy
 
+R = TypeVar("R", bound=Record)
 MAX_DEPTH = 64
 _POLICY_FIELDS = set(ToolPolicy.model_fields)
 
@@ -35,15 +56,12 @@ def resolve(run: AgentRun, queue: AgentQueue | None) -> Plan:
         check_grants(run, queue)
     tools = [planned for index, tool in enumerate(spec.tools) for planned in _tools(index, tool, run, grant)]
     _check_unique((f"{tool.field}.name", tool.name) for tool, _ in tools)
-    agent = spec.agent and AgentRule(
-        approval_hold_seconds=spec.agent.approval_hold_seconds, restartable=spec.agent.restartable
-    )
     policy = Policy(
         limits=limits,
         models={one.name: ModelRule(max_output_tokens=one.max_output_tokens, pricing=one.pricing) for one in models},
         tools={tool.name: rule for tool, rule in tools},
         on_limit=spec.on_limit,
-        agent=agent,
+        agent=AgentRule(spec.agent.approval_hold_seconds, spec.agent.restartable) if spec.agent else None,
     )
     return Plan(
         policy=policy,
@@ -52,22 +70,26 @@ def resolve(run: AgentRun, queue: AgentQueue | None) -> Plan:
         output_schema=spec.output_schema,
         models=models,
         tools=tuple(tool for tool, _ in tools),
-        servers={tool.name: tool.mcp for tool in spec.tools if tool.mcp},
-        network=network,
-        agent_env=spec.agent.env if spec.agent else (),
+        servers={tool.name: McpServer.of(tool.mcp.wire()) for tool in spec.tools if tool.mcp},
+        network=_planned(PlannedNetwork, network),
+        agent_env=tuple(Setting.of(one.wire()) for one in spec.agent.env) if spec.agent else (),
     )
 
 
 def resolve_limits(own: Limits | None, grant: QueueSpec) -> ResolvedLimits:
     """The run's value, else the queue's default, else the built-in one; the last two are held to maxLimits."""
     values = {}
-    for name, built_in in ResolvedLimits():
+    for name, built_in in asdict(ResolvedLimits()).items():
         asked, default, most = (getattr(given, name, None) for given in (own, grant.default_limits, grant.max_limits))
         if asked is not None and most is not None and Decimal(asked) > Decimal(most):
             raise Rejection(f"spec.limits.{to_camel(name)}", f"{asked} is above the queue's maximum of {most}")
         chosen = next((value for value in (asked, default) if value is not None), built_in)
         values[name] = min((value for value in (chosen, most) if value is not None), key=Decimal, default=None)
-    return ResolvedLimits.model_validate(values)
+    return ResolvedLimits.of({to_camel(name): value for name, value in values.items()})
+
+
+def _planned(kind: type[R], given: Spec | None) -> R | None:
+    return kind.of(given.wire()) if given else None
 
 
 def _check_shape(spec: RunSpec) -> None:
@@ -121,20 +143,20 @@ def _network(own: Network | None, granted: Network | None) -> Network | None:
 
 
 def _model(field: str, model: Model, grant: QueueSpec, network: Network | None, limits: ResolvedLimits) -> PlannedModel:
-    values: JsonObject = dict(model) | {"network": network}
+    values: JsonObject = model.wire() | {"network": network and network.wire()}
     if grant.models:
         listed = next((one for one in grant.models if one.name == model.name), None)
         if not listed:
             names = ", ".join(one.name for one in grant.models)
             raise Rejection(f"{field}.name", f"the queue does not list {model.name}; it lists {names}")
-        for name in ("base_url", "api_key_secret_ref", "pricing"):
-            if values[name] is not None:
-                raise Rejection(f"{field}.{Model.model_fields[name].alias}", "the queue sets this; leave it out")
+        for name in ("baseURL", "apiKeySecretRef", "pricing"):
+            if name in values:
+                raise Rejection(f"{field}.{name}", "the queue sets this; leave it out")
         # A proxy or CA of the tenant's choice would see the queue's key.
-        values |= dict(listed) | {"listed": True, "network": grant.network}
+        values |= listed.wire() | {"listed": True, "network": grant.network and grant.network.wire()}
     elif not model.base_url:
         raise Rejection(f"{field}.baseURL", "is required, unless the queue lists the model")
-    planned = PlannedModel(**values)
+    planned = PlannedModel.of(values)
     if limits.max_cost is not None and not planned.pricing:
         raise Rejection(f"{field}.pricing", f"a maxCost is in force, but {model.name} has no price")
     if grant.budget and grant.budget.max_cost is not None and not (planned.listed and planned.pricing):
@@ -170,9 +192,9 @@ def _tool(
         field=field,
         description=tool.description,
         parameters=tool.parameters,
-        http=tool.http,
+        http=_planned(HttpTarget, tool.http),
         mcp=mcp,
-        python=tool.python,
+        python=_planned(PythonTarget, tool.python),
         timeout_seconds=tool.timeout_seconds,
         max_result_bytes=tool.max_result_bytes,
         sensitive_fields=tool.sensitive_fields,

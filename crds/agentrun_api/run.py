@@ -4,10 +4,11 @@ from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, Field
 
-from agentrun_api.base import Count, Flag, JsonObject, Label, Metadata, Spec, Word
+from agentrun_api.base import JsonObject
 from agentrun_api.limits import Limits
 from agentrun_api.model import Model, Network
 from agentrun_api.pod import Agent, Pod
+from agentrun_api.spec import Count, Flag, Label, Metadata, Spec, Word
 from agentrun_api.tools import Tool
 
 MAX_TEXT_BYTES: Final = 256 * 1024

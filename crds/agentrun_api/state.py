@@ -26,9 +26,8 @@ from agentrun_api.events import (
     WindingUp,
     Withheld,
 )
-from agentrun_api.plan import Policy
+from agentrun_api.plan import Effect, Policy
 from agentrun_api.progress import Progress
-from agentrun_api.tools import Effect
 
 CallKey = tuple[str, str]
 """A tool and the digest of its arguments: two calls with one key are the same call."""

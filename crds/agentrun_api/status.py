@@ -6,11 +6,12 @@ from typing import Final, Literal
 
 from pydantic import Field
 
-from agentrun_api.base import Record
 from agentrun_api.events import Asked, Cause, Event, Stop
-from agentrun_api.limits import Limits, ResolvedLimits
+from agentrun_api.limits import Limits
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.progress import Progress
 from agentrun_api.reasons import Layer, Reason
+from agentrun_api.spec import Part
 
 MAX_ANSWER_BYTES: Final = 16 * 1024
 MAX_MESSAGE_BYTES: Final = 2048
@@ -26,7 +27,7 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
-class Condition(Record):
+class Condition(Part):
     type: str = Field(description="What the condition is about.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="Why, in one word.")
@@ -34,7 +35,7 @@ class Condition(Record):
     last_transition_time: datetime = Field(description="When the status last changed.")
 
 
-class Termination(Record):
+class Termination(Part):
     reason: Reason = Field(description="Why the run ended. It never changes.")
     layer: Layer = Field(description="Which layer ended it.")
     target: str | None = Field(None, description="The tool, model or field concerned.")
@@ -45,7 +46,7 @@ class Termination(Record):
     time: datetime = Field(description="When it ended.")
 
 
-class Usage(Record):
+class Usage(Part):
     steps: int = Field(description="Model replies.")
     model_requests: int = Field(description="Model requests, retries included.")
     tool_calls: int = Field(description="Tool calls sent.")
@@ -57,7 +58,7 @@ class Usage(Record):
     estimated: bool = Field(description="Whether some tokens are a conservative estimate, not the server's count.")
 
 
-class PendingApproval(Record):
+class PendingApproval(Part):
     digest: str = Field(description="What an AgentApproval must name.")
     tool: str = Field(description="The tool that would be called.")
     arguments: str = Field(description="A redacted excerpt of the arguments.")
@@ -65,7 +66,7 @@ class PendingApproval(Record):
     doubt: str | None = Field(None, description="Set when an earlier call to this tool has an unknown outcome.")
 
 
-class RunStatus(Record):
+class RunStatus(Part):
     phase: Phase | None = Field(None, description="Where the run stands.")
     termination: Termination | None = Field(None, description="Why the run ended.")
     usage: Usage | None = Field(None, description="What the run has used, over all its pods.")

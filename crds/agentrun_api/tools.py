@@ -1,13 +1,13 @@
 """The tools that a run may call, and the policy for each."""
 
-from enum import StrEnum
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from agentrun_api.address import Url
-from agentrun_api.base import Count, JsonObject, Positive, Seconds, SecretKeyRef, Spec, Word, rule, rules
+from agentrun_api.base import JsonObject
+from agentrun_api.plan import Effect
+from agentrun_api.spec import Count, Positive, Seconds, SecretKeyRef, Spec, Url, Word, rule, rules
 
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_-]+$", max_length=64)]
 HeaderText = Annotated[str, Field(pattern=r"^[ -~]*$", max_length=4096)]
@@ -17,12 +17,6 @@ _OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "id
 _ONE_VALUE = "set exactly one of value and secretKeyRef"
 _ONE_TRANSPORT = "set exactly one of url and command"
 _ONE_KIND = "set only one of http, mcp and python"
-
-
-class Effect(StrEnum):
-    READ_ONLY = "ReadOnly"
-    IDEMPOTENT = "Idempotent"
-    WRITE = "Write"
 
 
 class Value(Spec):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
+from msgspec.structs import replace
 from pydantic_core import from_json, to_json
 
 from agentrun_api.base import JsonObject
@@ -15,7 +16,7 @@ from agentrun_api.progress import Progress
 from agentrun_api.reasons import Reason
 from agentrun_journal import rules
 from agentrun_journal.accounting import account
-from agentrun_journal.chain import canonical, link
+from agentrun_journal.chain import FACTS, canonical, link
 from agentrun_journal.head import MILESTONES, Answered, Head
 from agentrun_journal.ledger import Ledger
 from agentrun_journal.rules import Malformed
@@ -39,9 +40,10 @@ class Encoded(NamedTuple):
 
 
 def encode(entries: Sequence[Entry]) -> list[Encoded]:
-    """Done before the write lock is taken."""
+    """Done before the write lock is taken. Each fact is read back, so that what is applied is what is stored."""
     try:
-        return [Encoded(entry, canonical(entry.fact), _content(entry)) for entry in entries]
+        facts = ((entry, canonical(entry.fact)) for entry in entries)
+        return [Encoded(replace(entry, fact=FACTS.decode(fact)), fact, _content(entry)) for entry, fact in facts]
     except (TypeError, ValueError):
         raise Malformed("An entry is not JSON, nests too deeply, or has a number out of range.") from None
 
@@ -160,18 +162,18 @@ class Run:
         if entry.hide:
             self.hide.update(entry.hide)
             self.hiding = True
-        row = {"seq": self.seq, "writer": writer, "at": entry.at, "hash": head.hash}
+        row: JsonObject = {"seq": self.seq, "writer": writer, "at": entry.at, "hash": head.hash}
         self.events.append(row | {"run": self.id, "time": time, "fact": item.fact, "content": item.content})
         match fact := entry.fact:
             case Asked() | Ended():
                 content = item.content and from_json(item.content)
-                self.notice = Event.model_validate(row | {"fact": fact, "time": self.now, "content": content})
+                self.notice = Event(fact=fact, time=self.now, content=content or None, **row)
                 if isinstance(fact, Ended):
                     self.columns |= {"ended": time, "reason": fact.stop.reason.value, "digest_key": None}
             case Decided():
                 self.notice, self.columns["notice"] = None, None
             case Resolved():
-                self.columns["policy"] = fact.policy.model_dump_json(exclude_none=True)
+                self.columns["policy"] = fact.policy.dump().decode()
 
 
 def _bytes(text: str) -> int:

@@ -2,17 +2,20 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Final
 
 import orjson
+from msgspec.json import Decoder
 
 from agentrun_api.events import Event, Fact
 from agentrun_journal.schema import micros
 
+FACTS: Final = Decoder[Fact](Fact)
+
 
 def canonical(fact: Fact) -> str:
     """A fact's JSON. Defaults are left out, so that a field added by a later release changes no hash."""
-    fields = fact.model_dump(mode="json", exclude_defaults=True)
-    return orjson.dumps(fields | {"type": fact.type}, option=orjson.OPT_SORT_KEYS).decode()
+    return orjson.dumps(fact.essence(), option=orjson.OPT_SORT_KEYS).decode()
 
 
 def link(previous: str, seq: int, time: int, writer: str | None, at: float | None, fact: str) -> str:

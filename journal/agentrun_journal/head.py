@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache
 from typing import Final, NamedTuple
 
-from pydantic import TypeAdapter
+import msgspec
 
 from agentrun_api.events import (
     Admitted,
@@ -86,13 +85,8 @@ class Head:
         return Head(progress, self.tools, self.pending.copy(), self.in_flight.copy(), self.models)
 
     def dump(self) -> str:
-        return _codec().dump_json(self, exclude_none=True).decode()
+        return msgspec.json.encode(self).decode()
 
     @staticmethod
     def load(text: str) -> "Head":
-        return _codec().validate_json(text)
-
-
-@cache
-def _codec() -> TypeAdapter[Head]:
-    return TypeAdapter(Head)
+        return msgspec.json.decode(text, type=Head)

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, Final
 
-from pydantic import TypeAdapter
+from msgspec.json import Decoder
+from msgspec.structs import replace
 from pydantic_core import from_json
 from sqlalchemy import Connection, Row, bindparam, null, select
 
-from agentrun_api.events import Asked, Event, Fact
+from agentrun_api.events import Asked, Event
 from agentrun_api.journal import Fenced, Handover, JournalGone
-from agentrun_api.limits import ResolvedLimits
-from agentrun_api.plan import Plan, Policy
+from agentrun_api.plan import Plan, Policy, ResolvedLimits
 from agentrun_api.reasons import Reason
 from agentrun_api.records import (
     EventPage,
@@ -30,6 +30,7 @@ from agentrun_api.records import (
 from agentrun_api.status import MAX_ANSWER_BYTES
 from agentrun_journal import bulk
 from agentrun_journal.accounting import usage_by_model
+from agentrun_journal.chain import FACTS
 from agentrun_journal.head import Head
 from agentrun_journal.ledger import Ledger
 from agentrun_journal.redaction import Redactor
@@ -46,8 +47,10 @@ _IN_RECORD: Final = "uid name namespace namespace_uid queue seq labels created u
 _AFTER: Final = (events.c.run == bindparam("run")) & (events.c.seq > bindparam("after"))
 _PERMANENT: Final = events.c["seq", "time", "writer", "at", "hash", "fact"]
 _EVENTS: Final = select(*_PERMANENT, events.c.content).where(_AFTER).order_by(events.c.seq)
-_FACTS: Final = select(*_PERMANENT, null()).where(_AFTER).order_by(events.c.seq)
+_WITHOUT_CONTENT: Final = select(*_PERMANENT, null()).where(_AFTER).order_by(events.c.seq)
 _HIDDEN: Final = select(hidden.c.texts).where(hidden.c.run == bindparam("run"))
+
+_TOTALS: Final = Decoder(Totals)
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -87,7 +90,7 @@ def search(connection: Connection, namespace_uid: str | None, query: RunQuery) -
         for row in rows:
             record = _record(row._asdict())
             if query.whole and len(_answer(record).encode()) > MAX_ANSWER_BYTES:
-                record = record.model_copy(update={"notice": _page(connection, row, row.seq - 1, True).events[0]})
+                record = replace(record, notice=_page(connection, row, row.seq - 1, True).events[0])
             found.append(record)
             size += len(_answer(record))
             if query.facts and record.seq <= PAGE_EVENTS:
@@ -119,7 +122,7 @@ def pending(connection: Connection, uid: str, namespace_uid: str | None) -> Pend
 
 def plan(connection: Connection, uid: str) -> Plan | None:
     event = last_of(connection, uid, "Resolved")
-    return Plan.model_validate(event.content["plan"]) if event and event.content else None
+    return Plan.of(event.content["plan"]) if event and event.content else None
 
 
 def handover(connection: Connection, uid: str, pod: str, namespace: str | None) -> Handover:
@@ -177,7 +180,7 @@ def usage_report(connection: Connection, namespace_uid: str | None, query: Usage
 
 
 def totals_from(text: str) -> Totals:
-    return _totals_codec().validate_json(text)
+    return _TOTALS.decode(text)
 
 
 def _run(connection: Connection, uid: str, namespace_uid: str | None = None) -> AnyRow:
@@ -191,7 +194,7 @@ def _page(connection: Connection, run: AnyRow, after: int, content: bool) -> Eve
     found, size = [], 0
     if after < run.seq:
         shown = redactor(connection, run.id) if run.hiding and content else None
-        query = (_EVENTS if content else _FACTS).limit(PAGE_EVENTS).execution_options(yield_per=500)
+        query = (_EVENTS if content else _WITHOUT_CONTENT).limit(PAGE_EVENTS).execution_options(yield_per=500)
         with connection.execute(query, {"run": run.id, "after": after}) as rows:
             for row in rows:
                 found.append(_event(row, shown))
@@ -217,7 +220,7 @@ def _event(row: Sequence[Any], shown: Redactor | None) -> Event:
         writer=writer,
         at=at,
         hash=digest,
-        fact=_fact_codec().validate_json(fact),
+        fact=FACTS.decode(fact),
         content=shown.content(content) if shown and content else content,
     )
 
@@ -232,7 +235,7 @@ def _record(columns: Mapping[str, Any]) -> RunRecord:
         hash=head.hash,
         progress=head.progress,
         limits=columns["policy"] and _limits(columns["policy"]),
-        notice=columns["notice"] and Event.model_validate_json(columns["notice"]),
+        notice=columns["notice"] and Event.load(columns["notice"]),
         last_pod=head.last_pod,
         times=head.times,
     )
@@ -244,14 +247,4 @@ def _answer(record: RunRecord) -> str:
 
 @lru_cache(256)
 def _limits(policy: str) -> ResolvedLimits:
-    return Policy.model_validate_json(policy).limits
-
-
-@cache
-def _fact_codec() -> TypeAdapter[Fact]:
-    return TypeAdapter(Fact)
-
-
-@cache
-def _totals_codec() -> TypeAdapter[Totals]:
-    return TypeAdapter(Totals)
+    return Policy.load(policy).limits

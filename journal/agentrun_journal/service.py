@@ -7,14 +7,16 @@ from typing import Final, NamedTuple, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from msgspec.structs import replace
 from pydantic import Field, ValidationError
 
 from agentrun_api import journal, records
-from agentrun_api.base import Record
 from agentrun_api.events import Event, Resolved
 from agentrun_api.journal import Batch, Fenced, Handover, JournalGone, JournalUnavailable
 from agentrun_api.plan import Plan
+from agentrun_api.record import Record
 from agentrun_api.records import APPROVER, AUDITOR, READER, RunQuery, UsageQuery
+from agentrun_api.spec import Part
 from agentrun_journal.cluster import Account, Cluster
 from agentrun_journal.memo import Memo
 from agentrun_journal.redaction import MARK
@@ -30,7 +32,7 @@ _PEOPLE_AT_ONCE: Final = 2
 """Fewer than the store's reader threads, so that no report holds up a runner's start."""
 
 log = logging.getLogger(__name__)
-T = TypeVar("T", bound=Record)
+T = TypeVar("T", bound=Part)
 
 
 class _Person(NamedTuple):
@@ -38,7 +40,7 @@ class _Person(NamedTuple):
     namespace_uid: str
 
 
-class _EventQuery(Record):
+class _EventQuery(Part):
     after: int = Field(0, ge=0, lt=2**63)
     content: bool = True
 
@@ -73,11 +75,11 @@ class Service:
 
     async def _append(self, request: web.Request) -> web.Response:
         pod = await self._pod(request)
-        return _json(await pod.append(_parse(Batch, await request.read())))
+        return _json(await pod.append(_batch(await request.read())))
 
     async def _handover(self, request: web.Request) -> web.Response:
         handover = await (await self._pod(request)).handover()
-        return _json(handover.model_copy(update={"secrets": await self._listed_keys(handover)}))
+        return _json(replace(handover, secrets=await self._listed_keys(handover)))
 
     async def _runs(self, request: web.Request) -> web.Response:
         namespace_uid = await self._namespace_of(request, READER)
@@ -92,7 +94,7 @@ class Service:
             page = await self._store.event_page(
                 request.match_info["uid"], query.after, content=query.content, namespace_uid=namespace_uid
             )
-        return _json(page.model_copy(update={"events": tuple(map(_for_tenant, page.events))}))
+        return _json(replace(page, events=tuple(map(_for_tenant, page.events))))
 
     async def _pending(self, request: web.Request) -> web.Response:
         namespace_uid = await self._namespace_of(request, APPROVER)
@@ -140,7 +142,7 @@ class Service:
         if not (handover.key and resolved.content):
             return {}
         keys = {}
-        for name, ref in Plan.model_validate(resolved.content["plan"]).listed_secrets().items():
+        for name, ref in Plan.of(resolved.content["plan"]).listed_secrets().items():
             if (secret := await self._secrets.get(ref.name)) and ref.key in secret.data:
                 keys[name] = secret.data[ref.key]
         return keys
@@ -176,11 +178,18 @@ async def _holder(known: Memo[V], token: str) -> V:
     return holder
 
 
-def _parse(kind: type[T], given: bytes | str | dict[str, str]) -> T:
+def _parse(kind: type[T], given: str | dict[str, str]) -> T:
     try:
         return kind.model_validate(given) if isinstance(given, dict) else kind.model_validate_json(given)
     except ValidationError as error:
         raise Malformed(f"This is no {kind.__name__.lstrip('_')}: {error.errors()[0]['type']}.") from None
+
+
+def _batch(body: bytes) -> Batch:
+    try:
+        return Batch.load(body)
+    except ValueError:  # its text can quote the body
+        raise Malformed("This is no Batch.") from None
 
 
 def _for_tenant(event: Event) -> Event:
@@ -195,7 +204,7 @@ def _for_tenant(event: Event) -> Event:
         else {key: value for key, value in model.items() if key != "network"}
         for model in plan["models"]
     ]
-    return event.model_copy(update={"content": {"plan": plan}})
+    return replace(event, content={"plan": plan})
 
 
 def _pattern(path: str) -> str:
@@ -203,4 +212,4 @@ def _pattern(path: str) -> str:
 
 
 def _json(answer: Record) -> web.Response:
-    return web.Response(body=answer.model_dump_json(exclude_none=True).encode(), content_type="application/json")
+    return web.Response(body=answer.dump(), content_type="application/json")

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Final
 
+from msgspec.structs import asdict, replace
 from pydantic_core import to_json
 from sqlalchemy import Connection, bindparam, func, select
 
@@ -59,7 +60,7 @@ class Transaction:
         self._runs[identity.uid] = run
         self._opened[run.id] = (
             dict.fromkeys(runs.c.keys())
-            | {name: getattr(identity, name) for name in Identity.model_fields}
+            | asdict(identity)
             | {"id": run.id, "created": run.created, "labels": to_json(identity.labels).decode()}
             | {"digest_key": secrets.token_hex(32)}
         )
@@ -96,7 +97,7 @@ class Transaction:
             notice = reading.last(self.connection, run.id, "Asked")
         if notice:
             redactor = reading.redactor(self.connection, run.id) if run.hiding else None
-            run.columns["notice"] = _excerpt(notice, redactor).model_dump_json(exclude_none=True, exclude={"hide"})
+            run.columns["notice"] = _excerpt(notice, redactor).dump().decode()
 
     def _store_usage(self, ended: dict[int, Run]) -> None:
         if not ended:
@@ -119,4 +120,4 @@ def _excerpt(notice: Event, redactor: Redactor | None) -> Event:
     """Redacted first, then cut, and still long enough for status to see that it must cut."""
     texts = {key: text for key, text in (notice.content or {}).items() if key in ("message", "answer", "arguments")}
     shown = redactor.content(texts) if redactor else texts
-    return notice.model_copy(update={"content": {key: clip(text, MAX_ANSWER_BYTES + 4) for key, text in shown.items()}})
+    return replace(notice, content={key: clip(text, MAX_ANSWER_BYTES + 4) for key, text in shown.items()})

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final, assert_never
 
-from agentrun_api.base import JsonObject, Rejection, parse
+from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.events import Admitted, Cause, Entry, Released
 from agentrun_api.journal import JournalGone
 from agentrun_api.plan import Plan
 from agentrun_api.records import Identity
 from agentrun_api.run import AgentRun
+from agentrun_api.spec import parse
 from agentrun_journal.store import Store, resolving
 from agentrun_operator.admission import Wait
 from agentrun_operator.gate import Gate

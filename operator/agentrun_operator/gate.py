@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Final
 
-from agentrun_api.base import SecretKeyRef
 from agentrun_api.events import Cause, Charge
 from agentrun_api.queue import Budget
+from agentrun_api.spec import SecretKeyRef
 from agentrun_journal.ledger import Balance
 from agentrun_journal.store import Store
 from agentrun_operator.admission import Book, EvictionCause, Hold, Run, Wait

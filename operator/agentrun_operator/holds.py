@@ -14,10 +14,10 @@ from typing import Final, NamedTuple
 import aiohttp
 
 from agentrun_api.address import host_matches, host_of, is_loopback
-from agentrun_api.base import SecretKeyRef
 from agentrun_api.events import Charge
 from agentrun_api.model import Network
 from agentrun_api.queue import ListedModel
+from agentrun_api.spec import SecretKeyRef
 from agentrun_journal.ledger import Balance
 from agentrun_operator.admission import Hold
 from agentrun_operator.kube import ApiError

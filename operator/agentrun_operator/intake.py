@@ -3,10 +3,11 @@
 import math
 from typing import Final
 
-from agentrun_api.base import JsonObject, Rejection, parse
+from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.queue import AgentQueue, Allow
 from agentrun_api.resolve import resolve
 from agentrun_api.run import AgentRun
+from agentrun_api.spec import parse
 from agentrun_operator.admission import Book, Run
 from agentrun_operator.containers import check_pod, requests_of
 from agentrun_operator.pod_state import unix

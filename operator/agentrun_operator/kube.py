@@ -13,7 +13,8 @@ import orjson
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
-from agentrun_api.base import API_VERSION, JsonObject, SecretKeyRef
+from agentrun_api.base import API_VERSION, JsonObject
+from agentrun_api.spec import SecretKeyRef
 from agentrun_journal.cluster import credentials
 
 OWN_API: Final = f"/apis/{API_VERSION}"

@@ -13,9 +13,9 @@ from typing import Final
 import aiohttp
 from pydantic import TypeAdapter
 
-from agentrun_api.address import Url
-from agentrun_api.base import JsonObject, SecretKeyRef
+from agentrun_api.base import JsonObject
 from agentrun_api.queue import Notify
+from agentrun_api.spec import SecretKeyRef, Url
 from agentrun_api.status import Phase, RunStatus
 from agentrun_operator.metrics import Metrics
 

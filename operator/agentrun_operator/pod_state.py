@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Final
 
-from pydantic import ValidationError
-
 from agentrun_api.base import JsonObject
 from agentrun_api.journal import Farewell
 from agentrun_operator.agent import has_started, runner_status
@@ -24,8 +22,8 @@ class Exit:
     @property
     def farewell(self) -> Farewell | None:
         try:
-            return Farewell.model_validate_json(self.message)
-        except ValidationError:
+            return Farewell.load(self.message)
+        except ValueError:
             return None
 
 

@@ -3,9 +3,10 @@
 import logging
 from contextlib import suppress
 
-from agentrun_api.base import API_VERSION, JsonObject, Metadata, Rejection, parse
+from agentrun_api.base import API_VERSION, JsonObject, Rejection
 from agentrun_api.grants import choose_queue
 from agentrun_api.queue import AgentQueue, QueueSpec, Selector
+from agentrun_api.spec import Metadata, parse
 from agentrun_operator.admission import Book, queue_from
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.events import Cause, Decided, Entry, Event, Stop
-from agentrun_api.limits import ResolvedLimits
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.progress import Progress
 from agentrun_operator.kube import ApiError
 from agentrun_operator.pod_state import PodState

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from agentrun_api.base import JsonObject, Rejection
-from agentrun_api.events import Decided, Stop
+from agentrun_api.events import Decided, Decision, Stop
 from agentrun_api.plan import Plan
 from agentrun_api.progress import Progress
 from agentrun_api.records import RunRecord
@@ -112,7 +112,7 @@ class Tracked:
         seq, had_pod = max(self.highest_seq, status.get("journalEvents", 0)), self.had_pod or "podName" in status
         if not (ended := status.get("termination")):
             return Shown(seq, had_pod)
-        stop = Stop.model_validate({key: ended.get(key) for key in ("reason", "target", "limit", "observed")})
+        stop = Stop.of({key: ended.get(key) for key in ("reason", "target", "limit", "observed")})
         return Shown(seq, had_pod, stop, ended["message"], unix(ended["time"]))
 
     def waiting_since(self, now: float) -> float:
@@ -152,5 +152,6 @@ def approvals_in(bodies: list[JsonObject]) -> list[Approval]:
 def _approval(spec: JsonObject, created: str) -> Approval:
     time = datetime.fromisoformat(created)
     return Approval(
-        Decided(digest=spec["digest"], decision=spec["decision"], by=spec["by"], time=time), spec.get("message")
+        Decided(digest=spec["digest"], decision=Decision(spec["decision"]), by=spec["by"], time=time),
+        spec.get("message"),
     )

@@ -1,7 +1,7 @@
 """The journal's certificates, from the Secret that the journal keeps."""
 
-from agentrun_api.base import SecretKeyRef
 from agentrun_api.journal import JournalUnavailable
+from agentrun_api.spec import SecretKeyRef
 from agentrun_journal.certificates import CA, CERTIFICATE, SECRET, expiry
 from agentrun_operator.kube import Kube
 

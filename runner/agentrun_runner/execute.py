@@ -76,7 +76,7 @@ async def execute(
 
 def _session(journal: Journal, handover: Handover, own: Mapping[str, str], observe: Listener | None) -> Session:
     resolved = next(event for event in reversed(handover.events) if isinstance(event.fact, Resolved))
-    plan = Plan.model_validate((resolved.content or {})["plan"])
+    plan = Plan.of((resolved.content or {})["plan"])
     given, needed = {**own, **handover.secrets}, plan.own_secrets() | plan.listed_secrets()
     # A Secret that was made from a file, or with echo, ends in a line break.
     secrets = {name: given[name].strip() for name in needed if name in given}

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Final
 
-from pydantic_core import to_json
+from msgspec.json import encode
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import (
@@ -46,7 +46,7 @@ class History:
         parameters = plan.models[0].parameters
         self._settings = _members(parameters | ({"tools": offered} if offered else {}))
         self._settings_without_tools = _members({key: one for key, one in parameters.items() if "tool" not in key})
-        self._messages = bytearray(to_json(_opening(plan))[1:-1])
+        self._messages = bytearray(encode(_opening(plan))[1:-1])
         self._anchor: Anchor | None = None
         self._requested_size = 0
         self._requested_messages = len(self._messages)
@@ -85,7 +85,7 @@ class History:
         anchor = self._anchor and self._anchor._replace(
             size=self._anchor.size - len(self._settings) + len(self._settings_without_tools)
         )
-        note = to_json(_CLOSING_NOTE)
+        note = encode(_CLOSING_NOTE)
         return [
             bounded(b"".join((self._settings_without_tools, b'"messages":[', messages, b",", note, b"]")), anchor)
             for messages in (self._messages, self._messages[: self._requested_messages])
@@ -107,7 +107,7 @@ class History:
             self._append({"role": "tool", "tool_call_id": self.calls[first]["id"], "content": answer})
 
     def _append(self, message: Mapping[str, object]) -> None:
-        self._messages += b"," + to_json(message)
+        self._messages += b"," + encode(message)
 
 
 def _result_text(outcome: Outcome, result: str | None) -> str:
@@ -119,7 +119,7 @@ def _result_text(outcome: Outcome, result: str | None) -> str:
 
 
 def _members(settings: JsonObject) -> bytes:
-    return to_json(settings)[1:-1] + b"," if settings else b""
+    return encode(settings)[1:-1] + b"," if settings else b""
 
 
 def _opening(plan: Plan) -> list[JsonObject]:

@@ -2,12 +2,10 @@
 
 import asyncio
 import random
-import ssl
+import sys
 import time
 from pathlib import Path
 from typing import Final
-
-import aiohttp
 
 from agentrun_api.journal import (
     APPEND_PATH,
@@ -19,9 +17,13 @@ from agentrun_api.journal import (
     JournalUnavailable,
     Receipt,
 )
+from agentrun_runner.http import Client
+from agentrun_runner.transfer import NoAnswer, Request
 
 PATIENCE_SECONDS: Final = 60.0
-_ATTEMPT: Final = aiohttp.ClientTimeout(total=20, connect=3)
+_ATTEMPT_SECONDS: Final = 20
+_KEEP_ALIVE_SECONDS: Final = 15
+_NO_LIMIT: Final = sys.maxsize
 
 
 class JournalClient:
@@ -29,21 +31,16 @@ class JournalClient:
         self._handover_url, self._append_url = (url + path.format(uid=uid) for path in (HANDOVER_PATH, APPEND_PATH))
         self._token_file, self._patience = token_file, patience
         self._headers: dict[str, str] = {}
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(cadata=ca)
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls), timeout=_ATTEMPT, cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._http = Client(None, keep_alive=_KEEP_ALIVE_SECONDS, connect_seconds=3, only_ca=ca)
 
     async def close(self) -> None:
         await self._http.close()
 
     async def handover(self) -> Handover:
-        return Handover.model_validate_json(await self._request("GET", self._handover_url, None))
+        return Handover.load(await self._request("GET", self._handover_url, None))
 
     async def append(self, batch: Batch) -> Receipt:
-        body = batch.model_dump_json(exclude_none=True).encode()
-        return Receipt.model_validate_json(await self._request("POST", self._append_url, body))
+        return Receipt.load(await self._request("POST", self._append_url, batch.dump()))
 
     async def _request(self, method: str, url: str, body: bytes | None) -> bytes:
         deadline, pause = time.monotonic() + self._patience, 0.05
@@ -52,14 +49,14 @@ class JournalClient:
                 token = self._token_file.read_text().strip()
                 self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
             try:
-                async with self._http.request(
-                    method, url, data=body, headers=self._headers, allow_redirects=False
-                ) as response:
-                    if response.status == 200:
-                        return await response.read()
-                    trouble = _trouble(response.status)
-            except (aiohttp.ClientError, TimeoutError) as error:
-                trouble = type(error).__name__
+                answer = await self._http.exchange(
+                    Request(method, url, self._headers, body, _ATTEMPT_SECONDS), _NO_LIMIT
+                )
+                if answer.status == 200:
+                    return answer.body
+                trouble = _trouble(answer.status)
+            except NoAnswer as lost:
+                trouble = str(lost)
             self._headers = {}  # the kubelet renews the token in its file
             if time.monotonic() + pause > deadline:
                 raise JournalUnavailable(trouble)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Final, NoReturn
 
 from agentrun_api.events import Cause, Dispatched, Entry, Proposal, WindingUp
+from agentrun_api.plan import Effect
 from agentrun_api.reasons import Reason
-from agentrun_api.tools import Effect
 from agentrun_runner import guards
 from agentrun_runner.exits import Halt, Park
 from agentrun_runner.guards import Allowance, Request, Violation

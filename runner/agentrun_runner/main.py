@@ -4,13 +4,10 @@ import gc
 import os
 import sys
 
-_ROOTS = "SSL_CERT_FILE"
-
 
 def main() -> None:
     # Importing makes many objects and no garbage, so the collector is kept from walking them, then and later.
     gc.disable()
-    _import_aiohttp()
     from agentrun_api.agent import ENV_FOLDER
     from agentrun_runner.pod import serve
 
@@ -25,14 +22,3 @@ def main() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # the pod holds its quota until it has gone, and a tool's thread may never end
-
-
-def _import_aiohttp() -> None:
-    """aiohttp parses every root certificate twice as it is imported: an eighth of the start-up, often for nothing."""
-    own = os.environ.get(_ROOTS)
-    os.environ[_ROOTS] = os.devnull
-    import aiohttp  # noqa: F401
-
-    del os.environ[_ROOTS]
-    if own is not None:
-        os.environ[_ROOTS] = own

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
+from msgspec.json import encode
+from msgspec.structs import replace
+
 from agentrun_api import journal
 from agentrun_api.agent import ENV_FOLDER
 from agentrun_api.events import Entry
@@ -54,13 +57,13 @@ def _is_first(folder: Path) -> bool:
 
 
 def _log(entry: Entry) -> None:
-    print(entry.fact.model_dump_json(exclude_none=True), flush=True)
+    print(encode(entry.fact.wire()).decode(), flush=True)
 
 
 def _fitted(farewell: Farewell) -> str:
     """Only ReadOnly calls go out together, so an outcome that does not fit is one that may safely be lost."""
-    while len(text := farewell.model_dump_json(exclude_none=True)) > _MOST_FAREWELL_BYTES:
+    while len(text := farewell.dump().decode()) > _MOST_FAREWELL_BYTES:
         if not farewell.unsent:
             break
-        farewell = farewell.model_copy(update={"unsent": farewell.unsent[:-1]})
+        farewell = replace(farewell, unsent=farewell.unsent[:-1])
     return text

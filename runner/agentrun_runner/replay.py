@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec.structs import replace
+
 from agentrun_api.events import (
     Asked,
     Dispatched,
@@ -16,8 +18,8 @@ from agentrun_api.events import (
     Stop,
     WindingUp,
 )
-from agentrun_api.limits import Limits, ResolvedLimits
-from agentrun_api.plan import Policy
+from agentrun_api.limits import Limits
+from agentrun_api.plan import Policy, ResolvedLimits
 from agentrun_api.reasons import REFUSALS, Reason
 from agentrun_api.state import State
 from agentrun_runner import guards
@@ -111,9 +113,7 @@ class _Judge:
         return finding
 
     def _overridden(self, policy: Policy) -> Policy:
-        return policy.model_copy(
-            update={"limits": ResolvedLimits.model_validate(policy.limits.wire() | self._overrides)}
-        )
+        return replace(policy, limits=ResolvedLimits.of(policy.limits.wire() | self._overrides))
 
     def _check(self, state: State, entry: Entry, now: float) -> _Finding | None:
         match fact := entry.fact:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Container
 from itertools import count
 from typing import Final, NamedTuple
 
-from pydantic_core import from_json
+from msgspec.json import decode
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import Charge, Entry, Proposal, Replied, Requested
@@ -43,8 +43,8 @@ def answer_of(text: str, schema: Schema | None) -> str | Fault:
     fenced = _FENCED.fullmatch(text := text.strip())
     text = fenced[1].strip() if fenced else text
     try:
-        problem = schema.problem(from_json(text, allow_inf_nan=False))
-    except ValueError as error:
+        problem = schema.problem(decode(text))
+    except (ValueError, RecursionError) as error:
         problem = f"not JSON: {error}"
     return Fault(Reason.INVALID_OUTPUT, problem) if problem else text
 

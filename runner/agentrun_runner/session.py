@@ -22,11 +22,10 @@ from agentrun_api.events import (
     RequestFailed,
     Returned,
 )
-from agentrun_api.plan import Plan, PlannedModel, PlannedTool
+from agentrun_api.plan import Effect, Plan, PlannedModel, PlannedTool
 from agentrun_api.progress import in_full
 from agentrun_api.reasons import Reason
 from agentrun_api.state import State
-from agentrun_api.tools import Effect
 from agentrun_runner import guards
 from agentrun_runner.digests import keyed
 from agentrun_runner.exits import Halt, Park

@@ -20,7 +20,7 @@ class Toolkit:
         self.definitions = {name: tools[name].definition for name in self.planned}
         pinned = next((entry.content for entry in earlier if isinstance(entry.fact, Pinned)), None)
         if pinned:
-            self.definitions |= {name: Definition.model_validate(one) for name, one in pinned["tools"].items()}
+            self.definitions |= {name: Definition.of(one) for name, one in pinned["tools"].items()}
         self._schemas = {name: self._schema(name) for name in self.planned}
         given = {name: one.wire() for name, one in self.definitions.items() if not self.planned[name].http}
         if given and not pinned:

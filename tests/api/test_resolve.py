@@ -107,7 +107,7 @@ def test_what_the_queue_allows_is_taken():
     pod = {"image": "reg/a:1", "serviceAccountName": "bot", "tolerations": [{"key": "gpu"}]}
     plan = resolve(a_run(pod=pod, tools=[mcp(command=["serve"], env=[SECRET])]), a_queue(allow=allow))
     assert [ref.name for ref in plan.own_secrets().values()] == ["db"]
-    assert Plan.model_validate(plan.wire()) == plan
+    assert Plan.of(plan.wire()) == plan
 
 
 def test_a_schema_nested_too_deeply_is_rejected():

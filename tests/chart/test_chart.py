@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from agentrun_api.approval import AgentApproval
-from agentrun_api.base import parse
 from agentrun_api.crd import definitions
 from agentrun_api.queue import AgentQueue
 from agentrun_api.resolve import resolve
 from agentrun_api.run import AgentRun
+from agentrun_api.spec import parse
 from chart import ALERTS, CHART, render, template
 from cluster import ROOT, TOOLS, command
 from generate.files import stale

@@ -4,6 +4,7 @@ import asyncio
 import random
 
 import pytest
+from msgspec.structs import replace
 
 import journaling as j
 from agentrun_api import events as e
@@ -180,10 +181,10 @@ async def test_racing_endings_and_decisions_give_one_result(store, address):
 
 async def test_the_chain_shows_where_it_was_changed_and_ignores_content(store):
     await j.running(store, j.requested(cost="1.0E-7"), j.replied(calls=[1]), j.asked())
-    events = [e.Event.model_validate_json(event.model_dump_json()) for event in await store.events("u")]
+    events = [e.Event.load(event.dump()) for event in await store.events("u")]
 
     def altered(**change):
-        return [*events[:3], events[3].model_copy(update=change), *events[4:]]
+        return [*events[:3], replace(events[3], **change), *events[4:]]
 
     assert chain.first_break(events) is chain.first_break(altered(content={"other": 1})) is None
     assert events[-1].hash == (await store.record("u")).hash

@@ -13,7 +13,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/journal.md").read_text()
 def test_it_lists_every_fact():
     table = MANUAL.partition("| `type` |")[2].partition("\n\n")[0]
     listed = {name for cell in re.findall(r"^\|([^|]+)", table, re.M) for name in re.findall(r"`(\w+)`", cell)}
-    assert listed == {fact.__name__ for fact in get_args(get_args(Fact)[0])}
+    assert listed == {fact.__name__ for fact in get_args(Fact)}
 
 
 def test_it_lists_every_setting_with_its_default():

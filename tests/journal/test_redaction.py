@@ -71,7 +71,7 @@ def test_a_value_is_found_under_up_to_three_layers_of_escapes(seed):
 def test_structure_survives_values_that_are_also_its_names_and_numbers():
     redactor = Redactor(["task", "30", "message", "name", "calls"])
     plan = redactor.content({"plan": j.plan("The task, at 30.").wire()})["plan"]
-    assert Plan.model_validate(plan) == j.plan(f"The {MARK}, at {MARK}.")
+    assert Plan.of(plan) == j.plan(f"The {MARK}, at {MARK}.")
     content = {"message": {"content": "30"}, "calls": [{"arguments": {"age": 30, "name": [True, None]}}]}
     shown = {"message": {"content": MARK}, "calls": [{"arguments": {"age": MARK, MARK: [True, None]}}]}
     assert redactor.content(content) == shown

@@ -7,17 +7,18 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 import pytest_asyncio
+from msgspec.structs import replace
 
 import journaling as j
 from agentrun_api import records
-from agentrun_api.base import SecretKeyRef
 from agentrun_api.journal import APPEND_PATH, HANDOVER_PATH, MAX_BATCH_BYTES, Batch, Handover
-from agentrun_api.model import Network
+from agentrun_api.plan import PlannedNetwork, SecretKey
 from agentrun_journal.store import Store
 from journal_service import ApiServer, journal_process
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-START = Batch(number=1, process="p", seen=2, entries=(j.STARTED,)).model_dump_json()
+IMPOSSIBLE = ('"cost":"-1"', '"cost":"NaN"', '"cost":"1e99"', '"inputTokens":-1')
+START = Batch(number=1, process="p", seen=2, entries=(j.STARTED,)).dump().decode()
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -83,8 +84,11 @@ async def test_a_bad_batch_is_refused_and_never_logged(site):
         "[" * 10_000,
         START.replace("Started", "hunter2"),
         START.replace('"seen":2', f'"seen":{2**70}'),
-        START.replace('"content":null', '"content":{"a":"hunter2 \\ud800"}'),
-        Batch(number=1, process="p", seen=2, entries=(j.STARTED, j.returned(result="hunter2"))).model_dump_json(),
+        START.replace('"fact":', '"content":{"a":"hunter2 \\ud800"},"fact":'),
+        START.replace('"fact":', '"content":{"a":' + "[" * 5000 + "]" * 5000 + '},"fact":'),
+        START.replace('"Started"', '"Started","unknown":"hunter2"'),
+        *(START.replace('"Started"', f'"RequestFailed","request":1,"charge":{{{spent}}}') for spent in IMPOSSIBLE),
+        Batch(number=1, process="p", seen=2, entries=(j.STARTED, j.returned(result="hunter2"))).dump().decode(),
     ]
     answers = [await site.pod("a/default/bad-1", "bad", body) for body in bodies]
     assert [status for status, _ in answers] == [400] * len(bodies)
@@ -98,12 +102,12 @@ async def test_a_listed_models_key_and_address_reach_the_runner_and_not_the_tena
     plan = j.plan()
 
     def model(key, listed):
-        ref, network = SecretKeyRef(name="vllm", key=key), Network(proxy_url="http://proxy.test")
-        return plan.models[0].model_copy(update={"listed": listed, "api_key_secret_ref": ref, "network": network})
+        ref, network = SecretKey(name="vllm", key=key), PlannedNetwork(proxy_url="http://proxy.test")
+        return replace(plan.models[0], listed=listed, api_key_secret_ref=ref, network=network)
 
-    plan = plan.model_copy(update={"models": (model("key", True), model("missing", True), model("other", False))})
+    plan = replace(plan, models=(model("key", True), model("missing", True), model("other", False)))
     await site.store.open(j.identity("listed"), plan, j.admitted(pod="listed-1"))
-    handover = Handover.model_validate_json((await site.pod("a/default/listed-1", "listed"))[1])
+    handover = Handover.load((await site.pod("a/default/listed-1", "listed"))[1])
     assert handover.secrets == {plan.models[0].key_id: "sk-listed"}
     _, trace = await site.person("a/agentrun-reader", records.EVENTS_PATH, "listed")
     models = json.loads(trace)["events"][0]["content"]["plan"]["models"]
@@ -136,8 +140,8 @@ async def test_people_read_their_own_namespace_as_far_as_their_role_goes(site):
         bodies[token] = [body for _, body in answers]
     assert [token for token in bodies if "555-0199" in repr(bodies[token])] == ["c/agentrun-approver"]
     runs, usage, *_ = bodies["c/agentrun-reader"]
-    assert [run.uid for run in records.RunPage.model_validate_json(runs).runs] == ["asking"]
-    assert [row.totals.runs for row in records.UsageReport.model_validate_json(usage).rows] == [1]
+    assert [run.uid for run in records.RunPage.load(runs).runs] == ["asking"]
+    assert [row.totals.runs for row in records.UsageReport.load(usage).rows] == [1]
     assert '"uid":"former"' in bodies["agentrun-system/agentrun-auditor"][0]
     assert bodies["d/agentrun-reader"][:2] == ['{"runs":[]}', '{"rows":[]}']
     assert (await site.person("c/agentrun-reader", records.EVENTS_PATH, "former"))[0] == 404

@@ -11,7 +11,7 @@ import pytest
 from agentrun_api.base import Rejection
 from agentrun_api.events import Cause, Decided, Decision, Stop
 from agentrun_api.journal import Farewell
-from agentrun_api.limits import ResolvedLimits
+from agentrun_api.plan import ResolvedLimits
 from agentrun_api.progress import Progress
 from agentrun_api.reasons import Reason
 from agentrun_journal import rules
@@ -65,7 +65,7 @@ def exited(code=1, reason="Error", message="", pod_reason=None, **fields):
 
 
 def farewell(cause, *unsent):
-    return Farewell(cause=cause, message="Bye.", unsent=unsent).model_dump_json()
+    return Farewell(cause=cause, message="Bye.", unsent=unsent).dump().decode()
 
 
 def at(recorded=None, *pods, later=0, **fields):

@@ -138,11 +138,11 @@ def test_a_long_message_is_cut_between_words():
 @pytest.mark.parametrize(
     ("headers", "seconds"),
     [
-        ({"Retry-After": "2"}, 2),
-        ({"Retry-After": "2", "Retry-After-Ms": "1500"}, 1.5),
-        ({"Retry-After": "Thu, 01 Jan 1970 00:01:00 GMT"}, 50),
-        ({"Retry-After": "-1"}, 0),
-        ({"Retry-After": "nan"}, None),
+        ({"retry-after": "2"}, 2),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "Thu, 01 Jan 1970 00:01:00 GMT"}, 50),
+        ({"retry-after": "-1"}, 0),
+        ({"retry-after": "nan"}, None),
         ({}, None),
     ],
 )

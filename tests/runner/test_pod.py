@@ -73,7 +73,7 @@ async def test_it_trusts_the_images_roots_and_no_others_and_its_log_has_no_conte
 
     await lab.submit(**spec)
     assert await (await start()).wait() == 0
-    assert "certificate verify failed" in (await lab.outcome()).ended("ModelError").message
+    assert "SSL certificate" in (await lab.outcome()).ended("ModelError").message
     await lab.submit(**spec)
     assert await (await start(SSL_CERT_FILE=str(tmp_path / "roots.pem"))).wait() == 0
     await server.cleanup()

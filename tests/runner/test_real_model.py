@@ -15,6 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from agentrun_api.model import Model
 from agentrun_api.plan import PlannedModel
 from agentrun_runner.model.client import ModelClient
 
@@ -91,7 +92,7 @@ async def test_its_stream_adds_up_to_its_plain_answer(llama):
     tools = b'"tools":[{"type":"function","function":{"name":"lookup","description":"Look up a key.","parameters":%b}}]'
     schema = b'{"type":"object","required":["key"],"properties":{"key":{"type":"string"}}}'
     members = b'"temperature":0,"messages":[{"role":"user","content":"%b"}],%b' % (TASK.encode(), tools % schema)
-    async with ModelClient(PlannedModel.model_validate(llama.model), None) as client:
+    async with ModelClient(PlannedModel.of(Model.model_validate(llama.model).wire()), None) as client:
         plain = await client.send(members, 100)
         streamed = await client.send(members + b',"stream":true,"stream_options":{"include_usage":true}', 100)
     assert [(made.name, made.arguments) for made in (*plain.calls, *streamed.calls)] == [("lookup", {"key": "k1"})] * 2

@@ -1,23 +1,17 @@
-"""HTTP tools, and the rules of every outgoing request."""
+"""HTTP tools."""
 
 import asyncio
 import gzip
 import socket
-import ssl
-from datetime import UTC, datetime, timedelta
 
-import aiohttp
 import pytest
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from yarl import URL
 
-from agentrun_api.model import Network
-from agentrun_api.plan import PlannedModel
-from agentrun_api.tools import Http
+from agentrun_api.model import Model
+from agentrun_api.plan import HttpTarget, PlannedModel, PlannedNetwork
 from agentrun_runner import http
 from agentrun_runner.model.answers import Trouble
 from agentrun_runner.model.client import ModelClient
@@ -32,9 +26,13 @@ async def once(lab, **spec):
         return await tools["t"].call({}, "key")
 
 
+def a_model(url):
+    return PlannedModel.of(Model(name="m", base_url=url).wire())
+
+
 def fill(url, method="GET", **arguments):
-    address, body = Template(Http(method=method, url=url)).fill(arguments)
-    return str(address), body
+    address, body = Template(HttpTarget(method=method, url=url)).fill(arguments)
+    return address, body
 
 
 def test_arguments_fill_the_path_and_then_the_query_or_the_body():
@@ -60,7 +58,7 @@ def test_arguments_that_could_choose_the_address_are_refused(arguments):
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.text("a/\\?#%2eF@: é\r\n{}", min_size=1), st.text())
 def test_a_value_arrives_as_it_was_in_exactly_its_own_place(segment, query):
-    url, _ = Template(Http(method="GET", url="http://h/a/{id}/b")).fill({"id": segment, "q": query})
+    url = URL(fill("http://h/a/{id}/b", id=segment, q=query)[0], encoded=True)
     assert (url.host, url.parts, dict(url.query)) == ("h", ("/", "a", segment, "b"), {"q": query})
 
 
@@ -107,14 +105,14 @@ async def test_a_refused_connection_leaves_no_doubt_and_costs_nothing():
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         async with opened({"name": "t", "http": {"url": url}}) as tools:
             result = await tools["t"].call({}, "key")
-        async with ModelClient(PlannedModel(name="m", base_url=url), None) as client:
+        async with ModelClient(a_model(url), None) as client:
             failure = await client.send(b'"messages":[]', 1)
     assert (result.ok, result.in_doubt, failure.trouble, failure.spent) == (False, False, Trouble.DOWN, False)
 
 
 async def test_the_models_path_goes_before_the_query_of_its_base_url(lab):
     lab.answers["azure"] = {"data": []}
-    async with ModelClient(PlannedModel(name="m", base_url=f"{lab.url}/azure/?api-version=1"), "key\n") as client:
+    async with ModelClient(a_model(f"{lab.url}/azure/?api-version=1"), "key\n") as client:
         await client.embed(b'"input":"a"')
     ((_, path, body, headers),) = lab.receptions
     assert (path, body) == ("/azure/embeddings?api-version=1", {"model": "m", "input": "a"})
@@ -151,61 +149,11 @@ async def test_a_50_mb_result_is_cut_in_bounded_memory(lab, compressed):
     assert result.startswith("x" * 32000) and "cut" in result and len(result) < 33000
 
 
-async def test_cookies_and_proxy_variables_are_ignored(lab, monkeypatch):
-    monkeypatch.setenv("http_proxy", lab.url)
-    lab.answers["t"] = Raw(200, "", {"Set-Cookie": "a=b"})
-    async with http.open_session(None) as session:
-        for _ in range(2):
-            await session.get(lab.url.replace("127.0.0.1", "localhost") + "/t")
-    assert [(each.path, each.headers.get("Cookie")) for each in lab.receptions] == [("/t", None)] * 2
-
-
 async def test_a_request_goes_through_the_proxy_unless_its_host_is_exempt(lab):
     lab.answers["t"] = "fine"
     lab.tools.append({"name": "t", "http": {"url": "http://tools.invalid/t"}})
     assert (await once(lab, network={"proxyURL": lab.url})).text == "fine"
     assert lab.receptions[0].headers["Host"] == "tools.invalid"
-    network = Network(proxy_url="http://proxy", no_proxy=("*.svc",))
+    network = PlannedNetwork(proxy_url="http://proxy", no_proxy=("*.svc",))
     hosts = ("a.b.svc.cluster.local", "localhost", "127.0.0.1", "api.example.com")
     assert [http.proxy_for(network, host) for host in hosts] == [None, None, None, "http://proxy"]
-
-
-@pytest.mark.parametrize("address", ["169.254.0.7", "fe80::1", "::ffff:169.254.0.7"])
-async def test_a_name_that_resolves_to_a_link_local_address_is_refused(monkeypatch, address):
-    """Only the check runs: nothing is looked up, and nothing connects."""
-
-    async def resolve(_, host, *rest):
-        return [{"host": "10.0.0.1"}, {"host": address if host == "bad" else "10.0.0.2"}]
-
-    monkeypatch.setattr(aiohttp.ThreadedResolver, "resolve", resolve)
-    assert len(await http._Resolver().resolve("good")) == 2
-    with pytest.raises(http.NotSent, match="link-local"):
-        await http._Resolver().resolve("bad")
-
-
-def self_signed():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=localhost")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-    private = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode(), private.decode()
-
-
-async def test_a_private_ca_is_trusted_only_when_it_is_given(lab, tmp_path):
-    certificate, key = self_signed()
-    (tmp_path / "server.pem").write_text(certificate + key)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(tmp_path / "server.pem")
-    server = web.ServerRunner(web.Server(lab.handle))
-    await server.setup()
-    await web.TCPSite(server, "127.0.0.1", 0, ssl_context=context).start()
-    lab.url = f"https://localhost:{server.addresses[0][1]}"
-    lab.tool("t")
-    untrusted, unusable = await once(lab), await once(lab, network={"caBundle": "not a certificate"})
-    trusted = await once(lab, network={"caBundle": "\ufeff# Société\n" + certificate.replace("\n", "\r\n")})
-    await server.cleanup()
-    assert "certificate verify failed" in untrusted.text and "caBundle" in unusable.text
-    assert (untrusted.in_doubt, unusable.in_doubt, trusted.ok, lab.received()) == (False, False, True, {"t": 1})

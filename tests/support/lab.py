@@ -21,10 +21,9 @@ from typing import NamedTuple
 import pytest
 from aiohttp import web
 
-from agentrun_api.base import SecretKeyRef
-from agentrun_api.events import Admitted, Cause, Decided, Entry, Released, deciding
+from agentrun_api.events import Admitted, Cause, Decided, Decision, Entry, Released, deciding
 from agentrun_api.limits import Limits
-from agentrun_api.plan import secret_id
+from agentrun_api.plan import SecretKey, secret_id
 from agentrun_api.records import Identity
 from agentrun_api.resolve import resolve
 from agentrun_api.status import status_of
@@ -128,7 +127,7 @@ class Lab:
 
     def secret(self, value, name="agent-secret"):
         ref = {"name": name, "key": "key"}
-        self.secrets[secret_id(SecretKeyRef(**ref))] = value
+        self.secrets[secret_id(SecretKey(**ref))] = value
         return ref
 
     def received(self):
@@ -169,7 +168,7 @@ class Lab:
 
     async def decide(self, decision, message=None):
         asked = (await self.store.record(self.uid)).progress.asked
-        decided = Decided(digest=asked.digest, decision=decision, by="approver", time=datetime.now(UTC))
+        decided = Decided(digest=asked.digest, decision=Decision(decision), by="approver", time=datetime.now(UTC))
         await self.append(*deciding(decided, asked.tool, message))
 
     async def until(self, condition):

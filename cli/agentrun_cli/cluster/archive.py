@@ -11,9 +11,10 @@ from typing import Final, TypeVar
 from urllib.parse import quote
 
 from agentrun_api import records
-from agentrun_api.base import Record
 from agentrun_api.journal import AUDIENCE
+from agentrun_api.record import Record
 from agentrun_api.records import EventPage, PendingCall, RunPage, RunQuery, UsageQuery, UsageReport, UsageRow
+from agentrun_api.spec import Part
 from agentrun_cli.archive import Archive
 from agentrun_cli.cluster.kube import Kube, Query, path_of
 from agentrun_cli.errors import ApiError
@@ -64,8 +65,10 @@ class ClusterArchive(Archive):
             elsewhere = error.status in (403, 404) and str(error).startswith("services ")
             advice = f"; if AgentRun is not in {self._system}, set {_SYSTEM_NAMESPACE}" if elsewhere else ""
             raise ApiError(error.status, f"cannot read the journal: {error}{advice}") from None
-        # A later release's records may have more fields than this one knows.
-        return kind.model_validate_json(answer, extra="ignore")
+        try:
+            return kind.load(answer)
+        except ValueError as error:
+            raise ApiError(0, f"cannot read the journal: {error}; upgrade agentrun to the cluster's release") from None
 
     def _token(self, namespace: str, account: str) -> str:
         token, renewal = self._tokens.get((namespace, account), ("", 0.0))
@@ -88,5 +91,5 @@ class ClusterArchive(Archive):
         return token
 
 
-def _as_query(query: Record) -> Query:
+def _as_query(query: Part) -> Query:
     return {"query": query.model_dump_json(exclude_defaults=True)}

@@ -7,10 +7,11 @@ from typing import Final
 
 from pydantic.alias_generators import to_camel
 
-from agentrun_api.base import Rejection, parse
+from agentrun_api.base import Rejection
 from agentrun_api.limits import Limits
 from agentrun_api.reasons import Reason
 from agentrun_api.records import RunRecord
+from agentrun_api.spec import parse
 from agentrun_cli.errors import Problem
 from agentrun_cli.options import Format, Where
 from agentrun_cli.runs import Json

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from agentrun_api.approval import ApprovalSpec
-from agentrun_api.base import Rejection, T, parse
+from agentrun_api.base import Rejection
 from agentrun_api.run import Cancel
+from agentrun_api.spec import T, parse
 from agentrun_cli.asking import ask, on_terminal
 from agentrun_cli.errors import Exit, Problem
 from agentrun_cli.options import Format, Where

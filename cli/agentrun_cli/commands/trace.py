@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
+from msgspec.json import encode
+
+from agentrun_api.base import JsonObject
 from agentrun_api.events import Event
 from agentrun_api.records import RunRecord
 from agentrun_cli.archive import Archive
@@ -78,9 +81,13 @@ def _print(events: Iterable[Event], output: TraceFormat, full: bool) -> None:
             timeline.show(event)
     elif output is TraceFormat.JSONL:
         for event in events:
-            print(visible(event.model_dump_json(exclude_none=True, exclude={"hide"})))
+            print(visible(encode(_data(event)).decode()))
     else:
-        print_data([one.model_dump(mode="json", exclude_none=True, exclude={"hide"}) for one in events], Format(output))
+        print_data([_data(event) for event in events], Format(output))
+
+
+def _data(event: Event) -> JsonObject:
+    return {key: value for key, value in event.wire().items() if key != "hide"}
 
 
 def _verify(record: RunRecord, events: list[Event]) -> Exit:

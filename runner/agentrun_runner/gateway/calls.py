@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Final, NamedTuple
 
+from msgspec.structs import replace
+
 from agentrun_api.base import JsonObject
 from agentrun_api.events import Asked, Decided, Dispatched, Entry, Proposal, Withheld
+from agentrun_api.plan import Effect
 from agentrun_api.reasons import Reason
 from agentrun_api.state import State
-from agentrun_api.tools import Effect
 from agentrun_runner import guards
 from agentrun_runner.exits import Halt
 from agentrun_runner.guards import Violation
@@ -97,7 +99,7 @@ class Clearance:
         timeout, left = self._state.policy.limits.approval_timeout_seconds, max(0.0, self._hold_seconds - self._held)
         seconds, began = min(timeout, left), time.monotonic()
         expiry = datetime.now(UTC) + timedelta(seconds=seconds)
-        self._recorder.stage(asking.fact.model_copy(update={"expiry": expiry}), asking.content)
+        self._recorder.stage(replace(asking.fact, expiry=expiry), asking.content)
         with self._recorder.clock.paused():
             await self._recorder.commit()
             while self._state.progress.asked and time.monotonic() < began + seconds + LATE_NEWS_SECONDS:

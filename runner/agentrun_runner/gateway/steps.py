@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from agentrun_api.base import JsonObject
 from agentrun_api.events import Entry, Replied, Requested
 from agentrun_api.plan import PlannedModel
@@ -65,7 +67,7 @@ class Steps:
             return await self._session.ask(self._clients[model.name], model, prompt, wanted, shown)
         except Halt as halt:
             if halt.found.stop.prompt is not None:  # `replay` asks the guards about this request again
-                stop = halt.found.stop.model_copy(update={"target": model.name, "wanted": wanted})
+                stop = structs.replace(halt.found.stop, target=model.name, wanted=wanted)
                 halt.found = replace(halt.found, stop=stop)
             raise
 

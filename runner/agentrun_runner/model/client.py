@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, Self
+from urllib.parse import quote, urlsplit
 
 import orjson
-from yarl import URL
 
 from agentrun_api.plan import PlannedModel
-from agentrun_runner.http import NoAnswer, exchange, header_value, open_session
+from agentrun_runner.http import URL_RESERVED, Client, header_value
 from agentrun_runner.model.answers import Failure, Reply, Trouble
 from agentrun_runner.model.errors import rejects_max_tokens, retry_after
 from agentrun_runner.model.reply import read_chat, read_embeddings
+from agentrun_runner.transfer import NoAnswer, Request
 
 MAX_ANSWER_BYTES: Final = 32 * 2**20
 
@@ -34,18 +35,20 @@ class ModelClient:
         self._headers = {"Content-Type": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
-        base = URL(model.base_url)
+        base = urlsplit(model.base_url)
         self._chat_url, self._embeddings_url = (
-            base.with_path(f"{base.raw_path.rstrip('/')}/{path}", encoded=True, keep_query=True)
+            base._replace(
+                path=quote(f"{base.path.rstrip('/')}/{path}", URL_RESERVED), query=quote(base.query, URL_RESERVED)
+            ).geturl()
             for path in ("chat/completions", "embeddings")
         )
+        self._http = Client(model.network)
 
     async def __aenter__(self) -> Self:
-        self._session = open_session(self._model.network)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._http.close()
 
     async def send(self, members: bytes, cap: int) -> Reply | Failure:
         """Ask for a reply of at most `cap` tokens."""
@@ -71,13 +74,13 @@ class ModelClient:
         return await self._post(self._embeddings_url, body, MAX_ANSWER_BYTES, read_embeddings)
 
     async def _post(
-        self, url: URL, body: bytes, limit: int, read: Callable[[int, bytes], Reply | Failure]
+        self, url: str, body: bytes, limit: int, read: Callable[[int, bytes], Reply | Failure]
     ) -> Reply | Failure:
         if self._key is None:
             return Failure(Trouble.FATAL, "the API key holds a line break or another character that no header can")
         seconds = self._model.timeout_seconds
         try:
-            answer = await exchange(self._session, "POST", url, self._headers, body, seconds=seconds, limit=limit)
+            answer = await self._http.exchange(Request("POST", url, self._headers, body, seconds), limit)
         except NoAnswer as lost:
             return Failure(Trouble.BUSY if lost.sent else Trouble.DOWN, str(lost), spent=lost.sent)
         if not answer.whole and answer.status < 300:

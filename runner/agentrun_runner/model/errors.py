@@ -65,7 +65,7 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
     """The seconds for which the server asks to be left alone."""
     from email.utils import mktime_tz, parsedate_tz
 
-    for name, unit in (("Retry-After-Ms", 0.001), ("Retry-After", 1)):
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         text = headers.get(name, "")
         try:
             date = parsedate_tz(text)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Final, Protocol
 
-from agentrun_api.base import JsonObject, Record
+from agentrun_api.base import JsonObject
+from agentrun_api.record import Record
 
 SLACK_BYTES: Final = 8192
 """A tool keeps this much past maxResultBytes, so that a secret across the cut is still found whole."""
 
 
-class Definition(Record):
+class Definition(Record, kw_only=True):
     description: str | None = None
     parameters: JsonObject
 

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agentrun_api.plan import Plan
-from agentrun_api.tools import Effect
-from agentrun_runner.http import open_session
+from agentrun_api.plan import Effect, Plan
+from agentrun_runner.http import Client
 from agentrun_runner.tools.base import Tool
 from agentrun_runner.tools.endpoint import HttpTool
 
@@ -16,9 +15,9 @@ async def open_tools(plan: Plan, secrets: Mapping[str, str]) -> AsyncIterator[di
     """The tools that run here, in the plan's order. `secrets` is keyed by `secret_id`. Raises ToolUnavailable."""
     async with AsyncExitStack() as stack:
         tools: dict[str, Tool] = {}
-        shared = await stack.enter_async_context(open_session(plan.network))
+        shared = await stack.enter_async_context(Client(plan.network))
         # On a connection that was idle, the server's goodbye could cross a write, whose outcome would be unknown.
-        fresh = await stack.enter_async_context(open_session(plan.network, keep_alive=0))
+        fresh = await stack.enter_async_context(Client(plan.network, keep_alive=0))
         for planned in plan.tools:
             if planned.http:
                 writes = plan.policy.tools[planned.name].effect is Effect.WRITE

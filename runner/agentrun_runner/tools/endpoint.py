@@ -5,20 +5,16 @@ from collections.abc import Mapping
 from typing import Any, Final
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-import aiohttp
-from yarl import URL
-
 from agentrun_api.address import PLACEHOLDER
 from agentrun_api.base import JsonObject
-from agentrun_api.plan import PlannedTool
-from agentrun_api.tools import Http
-from agentrun_runner.http import NoAnswer, Response, exchange
+from agentrun_api.plan import HttpTarget, PlannedTool
+from agentrun_runner.http import URL_RESERVED, Client, Response
 from agentrun_runner.model.values import dump
 from agentrun_runner.tools.base import SLACK_BYTES, Definition, Result, clip
 from agentrun_runner.tools.values import headers_of
+from agentrun_runner.transfer import NoAnswer, Request
 
 MAX_URL_LENGTH: Final = 16384
-_RESERVED: Final = "/%:@!$&'()*+,;=?"
 
 
 class Unsendable(ValueError):
@@ -28,17 +24,17 @@ class Unsendable(ValueError):
 class Template:
     """Turns arguments into an address and a body."""
 
-    def __init__(self, http: Http) -> None:
+    def __init__(self, http: HttpTarget) -> None:
         parts = urlsplit(http.url)
         self.names = list(dict.fromkeys(PLACEHOLDER.findall(parts.path)))
-        self._origin = str(URL(f"{parts.scheme}://{parts.netloc}"))
+        self._origin = f"{parts.scheme}://{parts.netloc}"
         # In each segment, fixed text and the names of arguments take turns.
         self._segments = [PLACEHOLDER.split(segment) for segment in parts.path.split("/")]
-        self._query = quote(parts.query, safe=_RESERVED)
+        self._query = quote(parts.query, safe=URL_RESERVED)
         self._fixed = {name.lower() for name, _ in parse_qsl(parts.query, keep_blank_values=True)}
         self._has_body = http.method not in ("GET", "DELETE")
 
-    def fill(self, arguments: JsonObject) -> tuple[URL, bytes | None]:
+    def fill(self, arguments: JsonObject) -> tuple[str, bytes | None]:
         rest = {name: value for name, value in arguments.items() if name not in self.names}
         # Many frameworks merge the body into the query, so the rule holds for both.
         if taken := next((name for name in rest if name.lower().partition("[")[0] in self._fixed), None):
@@ -48,7 +44,7 @@ class Template:
         url = f"{self._origin}{path}?{query}" if query else f"{self._origin}{path}"
         if len(url) > MAX_URL_LENGTH:
             raise Unsendable(f"the arguments make the address longer than {MAX_URL_LENGTH} characters")
-        return URL(url, encoded=True), dump(rest).encode() if self._has_body else None
+        return url, dump(rest).encode() if self._has_body else None
 
 
 def _segment(pieces: list[str], arguments: JsonObject) -> str:
@@ -57,7 +53,7 @@ def _segment(pieces: list[str], arguments: JsonObject) -> str:
         if not isinstance(arguments.get(name), str | int | float) or arguments[name] == "":
             raise Unsendable(f"{name} is a part of the address, so it must be a number or a string that is not empty")
     segment = "".join(
-        quote(_text(arguments[piece]), safe="") if position % 2 else quote(piece, safe=_RESERVED)
+        quote(_text(arguments[piece]), safe="") if position % 2 else quote(piece, safe=URL_RESERVED)
         for position, piece in enumerate(pieces)
     )
     # A proxy may decode an escaped slash, and then resolve the dots beside it.
@@ -91,10 +87,8 @@ def result_of(answer: Response, max_result_bytes: int) -> Result:
 
 
 class HttpTool:
-    def __init__(
-        self, planned: PlannedTool, http: Http, session: aiohttp.ClientSession, secrets: Mapping[str, str]
-    ) -> None:
-        self._planned, self._method, self._session = planned, http.method, session
+    def __init__(self, planned: PlannedTool, http: HttpTarget, client: Client, secrets: Mapping[str, str]) -> None:
+        self._planned, self._method, self._client = planned, http.method, client
         self._template = Template(http)
         self._headers = headers_of(planned.name, http.headers, secrets)
         if http.method not in ("GET", "DELETE"):
@@ -118,8 +112,8 @@ class HttpTool:
         limit = 4 * (planned.max_result_bytes + SLACK_BYTES)
         try:
             url, body = self._template.fill(arguments)
-            answer = await exchange(
-                self._session, self._method, url, headers, body, seconds=planned.timeout_seconds, limit=limit
+            answer = await self._client.exchange(
+                Request(self._method, url, headers, body, planned.timeout_seconds), limit
             )
         except Unsendable as problem:
             return Result(str(problem), ok=False)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from agentrun_api.plan import secret_id
-from agentrun_api.tools import Header, Value
+from agentrun_api.plan import Setting, secret_id
 from agentrun_runner.http import header_value
 from agentrun_runner.tools.base import ToolUnavailable
 
 
-def value_of(tool: str, value: Value, secrets: Mapping[str, str]) -> str:
+def value_of(tool: str, value: Setting, secrets: Mapping[str, str]) -> str:
     ref = value.secret_key_ref
     if not ref:
         return value.value or ""
@@ -17,7 +16,7 @@ def value_of(tool: str, value: Value, secrets: Mapping[str, str]) -> str:
     return secrets[secret_id(ref)]
 
 
-def headers_of(tool: str, headers: Iterable[Header], secrets: Mapping[str, str]) -> dict[str, str]:
+def headers_of(tool: str, headers: Iterable[Setting], secrets: Mapping[str, str]) -> dict[str, str]:
     """By lower-case name, so that they take the place of the runner's defaults."""
     found = {}
     for header in headers:

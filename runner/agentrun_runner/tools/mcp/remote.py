@@ -1,19 +1,20 @@
-"""Carries the SDK's HTTP requests over the runner's own session, so that the same rules hold as for any other."""
+"""Carries the SDK's HTTP requests over the runner's own client, so that the same rules hold as for any other."""
 
 from collections.abc import AsyncIterator
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Final
 
-import aiohttp
 import httpx2
-from yarl import URL
 
-from agentrun_runner.http import Redirected, connect_timeout, no_answer
+from agentrun_runner.http import NOT_FOLLOWED, Client
 from agentrun_runner.tools.mcp.trim import Lines, Trimmer
+from agentrun_runner.transfer import REDIRECTS, NoAnswer, Request, Transfer
 
-_SET_BY_AIOHTTP: Final = frozenset({"host", "connection", "content-length", "accept-encoding", "user-agent"})
-_GOODBYE: Final = aiohttp.ClientTimeout(total=1)
+_SET_BY_CLIENT: Final = frozenset({"host", "connection", "content-length", "accept-encoding", "user-agent"})
+_GOODBYE_SECONDS: Final = 1
+_READ_AHEAD_BYTES: Final = 2**18
 
 
 @dataclass
@@ -31,52 +32,50 @@ EXCHANGE: Final = ContextVar[Exchange]("exchange")
 
 
 class Carrier(httpx2.AsyncBaseTransport):
-    def __init__(self, session: aiohttp.ClientSession, headers: dict[str, str], budget: int) -> None:
-        self._session, self._headers, self._budget = session, headers, budget
+    def __init__(self, client: Client, headers: dict[str, str], budget: int) -> None:
+        self._client, self._headers, self._budget = client, headers, budget
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.method == "GET" and "last-event-id" not in request.headers:
             return httpx2.Response(405)  # nothing that a server says unasked is used, so no stream is held open for it
         exchange = EXCHANGE.get(Exchange()) if request.method == "POST" else Exchange()
-        headers = self._headers | {name: text for name, text in request.headers.items() if name not in _SET_BY_AIOHTTP}
+        headers = self._headers | {name: text for name, text in request.headers.items() if name not in _SET_BY_CLIENT}
         if exchange.idempotency_key:
             headers["idempotency-key"] = exchange.idempotency_key
         exchange.status = exchange.trouble = None
-        try:
-            answer = await self._session.request(
-                request.method,
-                URL(str(request.url), encoded=True),
-                headers=headers,
-                data=await request.aread() or None,
-                timeout=_GOODBYE if request.method == "DELETE" else connect_timeout(10),
-            )
-        except Redirected as redirect:
-            exchange.status, exchange.trouble = redirect.status, str(redirect)
-            raise httpx2.RequestError(exchange.trouble) from None
-        except Exception as error:
-            lost = no_answer(error)
-            exchange.sent, exchange.trouble = lost.sent, str(lost)
-            raise httpx2.RequestError(exchange.trouble) from None
-        exchange.status = answer.status
-        kept = {name: answer.headers[name] for name in ("content-type", "mcp-session-id") if name in answer.headers}
+        seconds = _GOODBYE_SECONDS if request.method == "DELETE" else 0
+        made = Request(request.method, str(request.url), headers, await request.aread() or None, seconds)
+        with ExitStack() as unless_answered:
+            try:
+                answer = unless_answered.enter_context(self._client.stream(made, _READ_AHEAD_BYTES))
+                await answer.begin()
+            except NoAnswer as lost:
+                exchange.sent, exchange.trouble = lost.sent, str(lost)
+                raise httpx2.RequestError(exchange.trouble) from None
+            exchange.status = answer.status
+            if answer.status in REDIRECTS:
+                exchange.trouble = f"HTTP {answer.status}: {NOT_FOLLOWED}"
+                raise httpx2.RequestError(exchange.trouble)
+            unless_answered.pop_all()
+        kept = {name: text for name, text in answer.headers.items() if name in ("content-type", "mcp-session-id")}
         return httpx2.Response(answer.status, headers=kept, stream=_Body(answer, self._budget))
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, answer: aiohttp.ClientResponse, budget: int) -> None:
+    def __init__(self, answer: Transfer, budget: int) -> None:
         self._answer, self._budget = answer, budget
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         lines, whole = Lines(self._budget), Trimmer(self._budget)
-        streamed = self._answer.content_type == "text/event-stream"
+        streamed = self._answer.headers.get("content-type", "").lower().startswith("text/event-stream")
         try:
-            async for chunk in self._answer.content.iter_chunked(65536):
+            while chunk := await self._answer.read():
                 if streamed:
                     yield b"".join(line + b"\n" for line in lines.feed(chunk))
                 else:
                     whole.feed(chunk)
-        except (aiohttp.ClientError, OSError) as error:
-            raise httpx2.ReadError(str(no_answer(error))) from None
+        except NoAnswer as lost:
+            raise httpx2.ReadError(str(lost)) from None
         yield whole.finish()
 
     async def aclose(self) -> None:

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-import aiohttp
 import httpx2
 import mcp_types as types
 from mcp import Client, ClientSession
@@ -15,8 +14,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 
 from agentrun_api.base import JsonObject
-from agentrun_api.plan import PlannedTool
-from agentrun_api.tools import Mcp
+from agentrun_api.plan import McpServer, PlannedTool
+from agentrun_runner.http import Client as HttpClient
 from agentrun_runner.tools.base import SLACK_BYTES, Definition, Result, Tool, ToolUnavailable, clip, timed_out
 from agentrun_runner.tools.child import Child, spawn
 from agentrun_runner.tools.link import Link, Unreachable
@@ -48,9 +47,9 @@ class Server:
     def __init__(
         self,
         name: str,
-        spec: Mcp,
+        spec: McpServer,
         tools: Sequence[PlannedTool],
-        http: aiohttp.ClientSession,
+        http: HttpClient,
         secrets: Mapping[str, str],
     ) -> None:
         self._name, self._spec, self._http, self._secrets = name, spec, http, secrets
@@ -177,7 +176,7 @@ async def _list(session: ClientSession, wanted: set[str]) -> dict[str, types.Too
 
 def _definition(planned: PlannedTool, listed: types.Tool) -> Definition:
     definition = Definition(description=listed.description, parameters=listed.input_schema)
-    if len(definition.model_dump_json().encode()) > MAX_DEFINITION_BYTES:
+    if len(definition.dump()) > MAX_DEFINITION_BYTES:
         raise ToolUnavailable(planned.name, f"its description and schema are larger than {MAX_DEFINITION_BYTES} bytes")
     return definition
 
