@@ -6,16 +6,18 @@ Each queue has a namespace of its own, ten runs and a quota of one, and all are 
 - rss: the peak memory of that process, up to the end of the drain.
 - drain: from lifting the holds to the last run's final status.
 - neighbour: a quiet tenant's median time from apply to pod, while four clients submit another's runs as fast as the API
-  server takes them.
+  server takes them. The worst time also covers what the operator has yet to take in when they stop.
 """
 
 import asyncio
+import random
 import time
 from itertools import count, product
 from statistics import median
 from typing import Final
 
 from agentrun_api.base import JsonObject
+from agentrun_api.records import RunQuery
 from agentrun_operator.kube import OWN_API, Kube
 from benchmarks import rig
 from benchmarks.kubelet import Kubelet, kubelet
@@ -28,8 +30,8 @@ RUNS_PER_QUEUE: Final = 10
 FLOOD: Final = 5000
 
 _FLOODERS: Final = 4
-_QUIET_SAMPLES: Final = 30
-_QUIET_SECONDS: Final = 0.3
+_QUIET_SAMPLES: Final = 60
+_QUIET_SECONDS: Final = 0.15
 _NUMBERS: Final = count()
 
 
@@ -91,8 +93,10 @@ async def neighbour(kube: Kube) -> dict[str, float]:
         await rig.add_queue(kube, loud, 10)
         await rig.idle(operator.pid)
 
+        chance = random.Random(0)
+
         async def sample() -> float:
-            await asyncio.sleep(_QUIET_SECONDS)
+            await asyncio.sleep(chance.uniform(0, 2 * _QUIET_SECONDS))  # in step with none of the operator's timers
             return 1000 * await _time_to_pod(kube, pods, quiet)
 
         alone, beside = [await sample() for _ in range(_QUIET_SAMPLES)], []
@@ -101,7 +105,10 @@ async def neighbour(kube: Kube) -> dict[str, float]:
         while not flood.done():
             beside.append(await sample())
         await flood
-        figures = {"quiet": median(alone), "flood": median(beside), "worst_in_flood": max(beside)}
+        after, last = [], RunQuery(name=f"run-{FLOOD - 1}")
+        while not await operator.store.find(last):
+            after.append(await sample())
+        figures = {"quiet": median(alone), "flood": median(beside), "worst": max(beside + after)}
         say(f"Beside {FLOOD} runs: {figures}")
     return figures
 

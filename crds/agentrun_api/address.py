@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Final
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ _HOST_NAME: Final = re.compile(r"([a-z0-9_][-a-z0-9_]*\.)*(?!(0x[0-9a-f]*|[0-9]+
 _METADATA_V6: Final = ip_address("fd00:ec2::254")
 
 
+@lru_cache(1024)
 def as_ip(host: str) -> IPv4Address | IPv6Address | None:
     try:
         address = ip_address(host)

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from agentrun_api.address import as_ip, host_matches, host_of, is_loopback, spellings
 from agentrun_api.base import GROUP, Rejection
-from agentrun_api.pod import Container, Pod
-from agentrun_api.queue import DEFAULT_QUEUE, AgentQueue, Allow, QueueSpec
+from agentrun_api.pod import DEFAULT_POD, Container
+from agentrun_api.queue import DEFAULT_ALLOW, DEFAULT_QUEUE, AgentQueue, Allow, QueueSpec
 from agentrun_api.run import AgentRun, RunSpec
 from agentrun_api.tools import Tool, Value
 
@@ -34,7 +34,7 @@ def choose_queue(wanted: str | None, namespace_labels: Mapping[str, str], queues
 
 
 def check_grants(run: AgentRun, queue: AgentQueue) -> None:
-    spec, allow = run.spec, queue.spec.allow or Allow()
+    spec, allow = run.spec, queue.spec.allow or DEFAULT_ALLOW
     if spec.priority > allow.max_priority:
         raise Rejection("spec.priority", f"{spec.priority} is above the queue's maximum of {allow.max_priority}")
     for field, value, kind in _named(spec):
@@ -82,7 +82,7 @@ def _addresses(spec: RunSpec) -> Iterator[tuple[str, str]]:
 
 def _check_address(field: str, url: str, queue: AgentQueue, namespace: str | None) -> None:
     grant, host = queue.spec, host_of(url)
-    patterns = (grant.allow or Allow()).hosts
+    patterns = (grant.allow or DEFAULT_ALLOW).hosts
     if not any(host_matches(pattern, host, namespace) for pattern in patterns):
         raise Rejection(field, f"{host} is not in allow.hosts of queue {queue.metadata.name}")
     for model in grant.models:
@@ -102,7 +102,7 @@ def _same_server(url: str, other: str, namespace: str | None) -> bool:
 
 def _named(spec: RunSpec) -> Iterator[tuple[str, str, str]]:
     """Each name in the spec that an `allow` list governs: its field, its value, and that list."""
-    pod = spec.pod or Pod()
+    pod = spec.pod or DEFAULT_POD
     containers: dict[str, Container] = {f"spec.pod.sidecars[{index}]": one for index, one in enumerate(pod.sidecars)}
     if spec.agent:
         containers["spec.agent"] = spec.agent

@@ -1,6 +1,6 @@
 """What a run may say of its pod: a short, closed list, never a whole PodSpec."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -103,3 +103,7 @@ class Pod(Spec):
     volumes: tuple[Volume, ...] = Field((), max_length=16, description="Folders and claims for the containers.")
     volume_mounts: tuple[VolumeMount, ...] = Field((), max_length=16, description="The volumes that the runner sees.")
     sidecars: tuple[Sidecar, ...] = Field((), max_length=8, description="Tool or model servers on localhost.")
+
+
+DEFAULT_POD: Final = Pod()
+NO_RESOURCES: Final = Resources()

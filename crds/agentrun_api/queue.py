@@ -1,7 +1,7 @@
 """The AgentQueue resource: what a tenant is granted."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import Field
 
@@ -140,3 +140,6 @@ class AgentQueue(Spec):
     metadata: Metadata
     spec: QueueSpec
     status: JsonObject | None = None
+
+
+DEFAULT_ALLOW: Final = Allow()

@@ -56,6 +56,8 @@ def _fields(record: Record, keep: Callable[[object, object], bool]) -> JsonObjec
 
 
 def _plain(value: object, keep: Callable[[object, object], bool]) -> object:
+    if type(value) in (str, int, bool):
+        return value
     if isinstance(value, Record):
         return _fields(value, keep)
     if isinstance(value, tuple):

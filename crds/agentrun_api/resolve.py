@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import TypeVar
 
-from msgspec.structs import asdict
-from pydantic.alias_generators import to_camel
+from msgspec.structs import fields
 
 from agentrun_api.base import JsonObject, Rejection
 from agentrun_api.grants import check_grants, requires_approval
@@ -39,6 +38,7 @@ from agentrun_api.tools import Tool, ToolPolicy
 
 R = TypeVar("R", bound=Record)
 MAX_DEPTH = 64
+_LIMITS = fields(ResolvedLimits)
 _POLICY_FIELDS = set(ToolPolicy.model_fields)
 
 
@@ -79,13 +79,16 @@ def resolve(run: AgentRun, queue: AgentQueue | None) -> Plan:
 def resolve_limits(own: Limits | None, grant: QueueSpec) -> ResolvedLimits:
     """The run's value, else the queue's default, else the built-in one; the last two are held to maxLimits."""
     values = {}
-    for name, built_in in asdict(ResolvedLimits()).items():
-        asked, default, most = (getattr(given, name, None) for given in (own, grant.default_limits, grant.max_limits))
+    for limit in _LIMITS:
+        asked, default, most = (
+            getattr(given, limit.name, None) for given in (own, grant.default_limits, grant.max_limits)
+        )
         if asked is not None and most is not None and Decimal(asked) > Decimal(most):
-            raise Rejection(f"spec.limits.{to_camel(name)}", f"{asked} is above the queue's maximum of {most}")
-        chosen = next((value for value in (asked, default) if value is not None), built_in)
-        values[name] = min((value for value in (chosen, most) if value is not None), key=Decimal, default=None)
-    return ResolvedLimits.of({to_camel(name): value for name, value in values.items()})
+            raise Rejection(f"spec.limits.{limit.encode_name}", f"{asked} is above the queue's maximum of {most}")
+        chosen = next((value for value in (asked, default) if value is not None), limit.default)
+        held = (value for value in (chosen, most) if value is not None)
+        values[limit.encode_name] = min(held, key=Decimal, default=None)
+    return ResolvedLimits.of(values)
 
 
 def _planned(kind: type[R], given: Spec | None) -> R | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from agentrun_api.base import JsonObject, Rejection
-from agentrun_api.pod import Container, Pod, Resources, Sidecar, VolumeMount
+from agentrun_api.pod import DEFAULT_POD, NO_RESOURCES, Container, Pod, Resources, Sidecar, VolumeMount
 from agentrun_api.quantity import to_milli
 from agentrun_api.run import RunSpec
 from agentrun_api.tools import EnvVar
@@ -28,7 +28,7 @@ _RUNNERS_OWN: Final = {"bin", "dev", "etc", "lib", "lib64", "opt", "proc", "run"
 
 def check_pod(spec: RunSpec) -> None:
     """The rules that span several fields of the pod. Raises a Rejection."""
-    pod = spec.pod or Pod()
+    pod = spec.pod or DEFAULT_POD
     for index, volume in enumerate(pod.volumes):
         if volume.name.startswith(OWN_VOLUME_PREFIX):
             raise Rejection(f"spec.pod.volumes[{index}].name", f"must not start with {OWN_VOLUME_PREFIX}")
@@ -46,14 +46,14 @@ def check_pod(spec: RunSpec) -> None:
         for index, mount in enumerate(part.volume_mounts):
             if mount.name not in volumes:
                 raise Rejection(f"{field}.volumeMounts[{index}].name", f"{mount.name} is not in spec.pod.volumes")
-        own = part.resources or Resources()
+        own = part.resources or NO_RESOURCES
         for resource in own.requests.keys() & own.limits.keys():
             if to_milli(own.requests[resource]) > to_milli(own.limits[resource]):
                 raise Rejection(f"{field}.resources.requests", f"{resource} is above its limit")
 
 
 def _parts(spec: RunSpec) -> Iterator[tuple[str, Pod | Container]]:
-    pod = spec.pod or Pod()
+    pod = spec.pod or DEFAULT_POD
     yield "spec.pod", pod
     yield from ((f"spec.pod.sidecars[{index}]", sidecar) for index, sidecar in enumerate(pod.sidecars))
     if spec.agent:
@@ -62,7 +62,7 @@ def _parts(spec: RunSpec) -> Iterator[tuple[str, Pod | Container]]:
 
 def resources_of(own: Resources | None, defaults: JsonObject) -> JsonObject:
     """No container goes without the defaults, so none escapes the quota or the memory limit by saying nothing."""
-    own = own or Resources()
+    own = own or NO_RESOURCES
     requests = defaults.get("requests", {}) | own.limits | own.requests
     limits = {
         resource: max(most, requests.get(resource, 0), key=to_milli)

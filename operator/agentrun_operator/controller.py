@@ -18,6 +18,7 @@ from agentrun_operator.accounts import Accounts
 from agentrun_operator.actions import Actions
 from agentrun_operator.admission import Book, Wait, queue_from
 from agentrun_operator.crd_check import CrdMissing, outdated
+from agentrun_operator.floods import Floods
 from agentrun_operator.gate import Gate
 from agentrun_operator.intake import Intake
 from agentrun_operator.kube import ApiError, Kube
@@ -65,6 +66,7 @@ class Controller:
         self._book = book = Book()
         self._queues = queues = Queues(book)
         self._work = WorkQueue(self._reconcile, self._failed, workers=WORKERS, per_tenant=WORKERS_PER_TENANT)
+        self._floods = Floods(self._work.add)
         self._accounts = Accounts(kube, self._failed)
         runs = Mirror(GROUP, VERSION, "agentruns", self._on_run)
         queue_mirror = Mirror(GROUP, VERSION, "agentqueues", self._on_queue)
@@ -239,7 +241,10 @@ class Controller:
             del self._by_name[name]
         if before is None:
             self._accounts.ensure(run.namespace)
-            self._wake(run)
+            if self.loaded:
+                self._floods.add(run.namespace, run.uid, body["spec"].get("priority", 0))
+            else:
+                self._wake(run)
         elif gone or before["metadata"]["generation"] != metadata["generation"] or "deletionTimestamp" in metadata:
             self._wake(run, urgent=bool(run.progress.pod))
 
@@ -307,7 +312,7 @@ class Controller:
         self._wake(run, urgent=True)
 
     def _is_busy(self) -> bool:
-        return self._work.busy
+        return self._work.busy or self._floods.holding
 
     def _failed(self, key: str, error: Exception) -> None:
         if isinstance(error, JournalUnavailable) or (isinstance(error, ApiError) and not error.status):

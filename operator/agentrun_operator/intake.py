@@ -4,7 +4,7 @@ import math
 from typing import Final
 
 from agentrun_api.base import JsonObject, Rejection
-from agentrun_api.queue import AgentQueue, Allow
+from agentrun_api.queue import DEFAULT_ALLOW, AgentQueue
 from agentrun_api.resolve import resolve
 from agentrun_api.run import AgentRun
 from agentrun_api.spec import parse
@@ -82,12 +82,9 @@ class Intake:
 
 
 def _most_priority(queue: AgentQueue | None) -> int:
-    return ((queue and queue.spec.allow) or _DEFAULT_ALLOW).max_priority
+    return ((queue and queue.spec.allow) or DEFAULT_ALLOW).max_priority
 
 
 def _place_in_time(created: float, first_seen: float) -> float:
     """Creation times are whole seconds. Within one, runs keep the order in which they were first seen."""
     return created + 0.5 + math.atan((first_seen - created) / 10) / math.pi
-
-
-_DEFAULT_ALLOW: Final = Allow()

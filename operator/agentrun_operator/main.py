@@ -134,6 +134,7 @@ def main() -> None:
     except ValueError as error:
         sys.exit(f"agentrun-operator: {error}")
     set_up_logs(settings.log_level)
+    sys.setswitchinterval(0.0005)  # a commit's thread needs the interpreter back after each statement
     # Most objects here are long-lived JSON without cycles, which the collector need not walk often.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)

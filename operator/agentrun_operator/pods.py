@@ -6,7 +6,7 @@ from typing import Final
 from agentrun_api.base import API_VERSION, GROUP, JsonObject
 from agentrun_api.journal import AUDIENCE, ENV_JOURNAL_CA, ENV_JOURNAL_URL, ENV_RUN_UID, ENV_TOKEN_FILE
 from agentrun_api.plan import Plan, Policy
-from agentrun_api.pod import Pod
+from agentrun_api.pod import DEFAULT_POD, Pod
 from agentrun_api.progress import Progress
 from agentrun_api.run import AgentRun
 from agentrun_operator.admission import Amounts
@@ -55,7 +55,7 @@ def build_pod(
     run: AgentRun, plan: Plan, queue: str, attempt: int, seconds: int, settings: Settings, journal_ca: str
 ) -> JsonObject:
     """`seconds` is the attempt's allowance."""
-    name, uid, own = run.metadata.name, run.metadata.uid or "", run.spec.pod or Pod()
+    name, uid, own = run.metadata.name, run.metadata.uid or "", run.spec.pod or DEFAULT_POD
     start_seconds = plan.policy.limits.start_timeout_seconds
     token = {"serviceAccountToken": {"audience": AUDIENCE, "path": "token", "expirationSeconds": 3600}}
     spec = {

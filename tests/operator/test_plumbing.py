@@ -1,7 +1,9 @@
 """The work queue, the mirror, the API client and the CRD check."""
 
 import asyncio
+import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -10,6 +12,7 @@ from kubernetes.aio.client.configuration import Configuration
 
 from agentrun_api.crd import definitions
 from agentrun_operator.crd_check import fields_of
+from agentrun_operator.floods import PER_WINDOW, Floods
 from agentrun_operator.kube import ApiError, Kube
 from agentrun_operator.mirror import Mirror
 from agentrun_operator.workqueue import WorkQueue
@@ -68,6 +71,46 @@ async def test_a_failure_is_tried_again_and_the_sooner_of_two_timers_rings():
         work.schedule("a", "key", time.time() + delay)
     await asyncio.wait_for(succeeded.wait(), 30)
     assert errors == ["key", "key"]
+
+
+@pytest.fixture
+def floods(monkeypatch):
+    """With the keys that it has released, and a function that ends the window."""
+    released, timers = [], []
+    loop = SimpleNamespace(call_later=lambda _, *call: timers.append(call))
+    monkeypatch.setattr("agentrun_operator.floods.asyncio", SimpleNamespace(get_running_loop=lambda: loop))
+
+    def tick():
+        for _ in range(len(timers)):
+            close, tenant = timers.pop(0)
+            close(tenant)
+
+    return Floods(lambda _, key: released.append(key)), released, tick
+
+
+def test_a_flood_is_paced_while_it_lasts_and_holds_back_no_other_tenant_nor_a_higher_priority(floods):
+    floods, released, tick = floods
+    for key in range(1000):
+        floods.add("loud", key, 0)
+    floods.add("loud", "pressing", 5)
+    floods.add("quiet", "quiet", 0)
+    assert released == [*range(PER_WINDOW), "quiet"] and floods.holding
+    tick()
+    assert released[PER_WINDOW + 1 :] == ["pressing", *range(PER_WINDOW, 2 * PER_WINDOW - 1)]
+    tick()
+    assert len(released) == 1002 and not floods.holding
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_key_of_a_flood_is_released_once_and_in_its_order(floods, seed):
+    (floods, released, tick), chance, added = floods, random.Random(seed), []
+    for _ in range(10):
+        for _ in range(chance.choice([0, 1, 2 * PER_WINDOW, 4 * PER_WINDOW, 20 * PER_WINDOW])):
+            added.append(key := (chance.choice("ab"), chance.choice([0, 0, 1]), len(added)))
+            floods.add(key[0], key, key[1])
+        tick()
+    tick()
+    assert sorted(released, key=lambda key: key[:2]) == sorted(added)
 
 
 def body(uid, version):
