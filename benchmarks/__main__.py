@@ -6,7 +6,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from devcluster.host import EXEC, STATE
 
@@ -21,16 +22,33 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
-    failed = 0
-    for name in options.names or NAMES:
-        if name in ON_THE_CLUSTER and "DEVCLUSTER_CONTAINERS" not in os.environ:
-            if not (STATE / "engine").exists():
-                sys.exit(f"The benchmark {name} needs the cluster: run `make up`.")
-            failed |= subprocess.call([EXEC, "python", "-m", "benchmarks", name, *["--json"] * options.json])
-            continue
+    failed, inside = 0, "DEVCLUSTER_CONTAINERS" in os.environ
+    names = [name for name in NAMES if name in (options.names or NAMES)]
+    for name in (name for name in names if inside or name not in ON_THE_CLUSTER):
         result = importlib.import_module(f"benchmarks.{name}").measure()
         print(json.dumps(result) if options.json else "\n".join(_lines({name: result})), flush=True)
+    if not inside and (rest := [name for name in names if name in ON_THE_CLUSTER]):
+        with _cluster():
+            for name in rest:
+                failed |= subprocess.call([EXEC, "python", "-m", "benchmarks", name, *["--json"] * options.json])
     sys.exit(bool(failed))
+
+
+@contextmanager
+def _cluster() -> Iterator[None]:
+    """A cluster with the work tree's images. One that was not there before is deleted afterwards."""
+    was_up = (STATE / "engine").exists()
+    try:
+        _devcluster("up")
+        yield
+    finally:
+        if not was_up:
+            _devcluster("down")
+
+
+def _devcluster(command: str) -> None:
+    if subprocess.call([sys.executable, "-m", "devcluster", command], stdout=sys.stderr):
+        sys.exit(f"`make {command}` failed.")
 
 
 def _lines(result: Mapping[str, object], indent: str = "") -> list[str]:

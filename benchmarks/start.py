@@ -1,6 +1,7 @@
 """From apply to the first model request, on kind, beside a bare pod of the same image that sends one request.
 
-The installed release, the scheduler and the kubelet are all real. The bare pod uses only Python's standard library.
+The installed release, the scheduler and the kubelet are all real. The bare pod has Kubernetes' defaults, and uses
+only Python's standard library.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from benchmarks import rig
 from benchmarks.runs import agent_run, lookup_tool
 from devcluster.images import RUNNER_IMAGE_FILE
 
-ROUNDS: Final = 11
+ROUNDS: Final = 21
 _SETTLE_SECONDS: Final = 3
 _ONE_REQUEST: Final = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1] + '/chat/completions', b'{}')"
 _ANSWER: Final = {"choices": [{"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}]}

@@ -7,9 +7,10 @@ check, made in the same transaction as the intent.
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from agentrun_api.events import Proposal, Stop
 from agentrun_api.reasons import Reason
@@ -21,8 +22,7 @@ SUMMARY_TOKENS: Final = 768
 """What `onLimit: Summarize` keeps back, beside the prompt, for its closing note and the answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Violation:
+class Violation(Struct, frozen=True):
     stop: Stop
     message: str
     """For people: the numbers, and the field to change."""

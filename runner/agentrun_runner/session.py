@@ -4,9 +4,11 @@ import asyncio
 import random
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Final, NamedTuple
+
+from msgspec.structs import replace
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import (

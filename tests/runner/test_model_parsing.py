@@ -1,12 +1,12 @@
 """From an answer's bytes to a Reply or a Failure."""
 
 import json
-from dataclasses import asdict
 
 import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 from pydantic import ValidationError
 
 from agentrun_api.model import Model

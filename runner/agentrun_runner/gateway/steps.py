@@ -1,9 +1,9 @@
 """One request of the agent's, with the corrections that it takes, up to a reply that the agent may see."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from agentrun_api.base import JsonObject
 from agentrun_api.events import Entry, Replied, Requested
@@ -67,7 +67,7 @@ class Steps:
             return await self._session.ask(self._clients[model.name], model, prompt, wanted, shown)
         except Halt as halt:
             if halt.found.stop.prompt is not None:  # `replay` asks the guards about this request again
-                stop = structs.replace(halt.found.stop, target=model.name, wanted=wanted)
+                stop = replace(halt.found.stop, target=model.name, wanted=wanted)
                 halt.found = replace(halt.found, stop=stop)
             raise
 

@@ -1,8 +1,9 @@
 """What one attempt at a model request comes to."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from agentrun_api.base import JsonObject
 
@@ -12,8 +13,7 @@ class Usage(NamedTuple):
     output_tokens: int
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     id: str | None
     """The server's id, which may be missing or reused."""
     name: str
@@ -21,12 +21,11 @@ class Call:
     """Empty when there is a `problem`, so that broken text never enters the history."""
     problem: str | None = None
     """Why the arguments are no JSON object that may be used. It quotes none of them."""
-    extra: JsonObject = field(default_factory=dict)
+    extra: JsonObject = {}
     """Fields of the call that go back as they came, such as a signature."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     text: str
     """Without a leading <think> block that the server left in it."""
     calls: tuple[Call, ...] = ()
@@ -35,9 +34,9 @@ class Reply:
     """The reply reached its output cap, whatever its finish reason says."""
     stray_call: bool = False
     """It has no calls, but its text holds one that the server did not parse."""
-    extra: JsonObject = field(default_factory=dict)
+    extra: JsonObject = {}
     """Fields of the message that go back as they came, such as reasoning."""
-    body: JsonObject = field(default_factory=dict)
+    body: JsonObject = {}
     """The whole answer in its plain, unstreamed form, for the gateway."""
 
 
@@ -52,8 +51,7 @@ class Trouble(Enum):
     FATAL = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     trouble: Trouble
     message: str
     """What the server said, or what went wrong on the way. It is never cut in the middle of a word."""

@@ -3,11 +3,11 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Final, Self
 from urllib.parse import quote, urlsplit
 
 import orjson
+from msgspec.structs import replace
 
 from agentrun_api.plan import PlannedModel
 from agentrun_runner.http import URL_RESERVED, Client, header_value

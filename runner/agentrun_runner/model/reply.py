@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Final
 
 import orjson
+from msgspec.structs import replace
 
 from agentrun_api.base import MAX_COUNT, JsonObject
 from agentrun_runner.model.answers import Call, Failure, Reply, Trouble, Usage

@@ -1,7 +1,8 @@
 """What every kind of tool gives the loop."""
 
-from dataclasses import dataclass
 from typing import Final, Protocol
+
+from msgspec import Struct
 
 from agentrun_api.base import JsonObject
 from agentrun_api.record import Record
@@ -15,8 +16,7 @@ class Definition(Record, kw_only=True):
     parameters: JsonObject
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     text: str
     """The result or the error, as the model should read it: about maxResultBytes + SLACK_BYTES at most."""
     ok: bool = True
