@@ -89,7 +89,7 @@ class Controller:
             (runs, queue_mirror),
             self._notifier,
             self._kueue,
-            self._is_busy,
+            self._pressure,
             self._failed,
         )
         intake = Intake(queues, book, settings.runner_resources)
@@ -179,7 +179,8 @@ class Controller:
 
     async def _poll(self) -> None:
         """Notice what runners have written."""
-        seen = {uid: known.seq for uid in self._with_pod if (known := self.runs[uid].record)}
+        idle = (uid for uid in self._with_pod if uid not in self._work)
+        seen = {uid: known.seq for uid in idle if (known := self.runs[uid].record)}
         for uid, record in (await self._store.changed(seen) if seen else {}).items():
             # An older record, read by the run's own worker, must not follow this one: that is how a restore shows.
             if (run := self.runs.get(uid)) and not self._work.is_handling(uid):
@@ -311,8 +312,8 @@ class Controller:
     def _hurry(self, run: Tracked) -> None:
         self._wake(run, urgent=True)
 
-    def _is_busy(self) -> bool:
-        return self._work.busy or self._floods.holding
+    def _pressure(self) -> int:
+        return max(self._work.pressure, self._floods.holding)
 
     def _failed(self, key: str, error: Exception) -> None:
         if isinstance(error, JournalUnavailable) or (isinstance(error, ApiError) and not error.status):

@@ -34,7 +34,8 @@ REWORDINGS_PER_SECOND: Final = 20
 """Of one queue's waiting runs, after a change to the queue."""
 
 _GIVE_WAY_SECONDS: Final = 0.05
-_GIVE_WAY_TIMES: Final = 5
+_LEAST_WAITS: Final = 4
+_MOST_WAITS: Final = 40
 _QUEUES: Final = "(queues)"
 
 
@@ -49,12 +50,12 @@ class Reporter:
         mirrors: tuple[Mirror, Mirror],
         notifier: Notifier,
         kueue: Kueue,
-        busy: Callable[[], bool],
+        pressure: Callable[[], int],
         on_error: Callable[[str, Exception], None],
     ) -> None:
         self._kube, self._book, self._queues, self._gate, self._runs = kube, book, queues, gate, runs
         self._run_mirror, self._queue_mirror = mirrors
-        self._notifier, self._kueue, self._busy = notifier, kueue, busy
+        self._notifier, self._kueue, self._pressure = notifier, kueue, pressure
         self.later = WorkQueue(self._write_run_later, on_error, workers=4, per_tenant=2)
         self.of_queues = WorkQueue(self._write_queue, on_error, workers=2, per_tenant=2)
         self._rewordings: set[str] = set()
@@ -114,8 +115,10 @@ class Reporter:
 
     async def _write_run_later(self, uid: str) -> None:
         await self._give_way()
-        # An ending is left to the run's own reconciliation, which has a TTL to start.
-        if (run := self._runs.get(uid)) and not run.progress.ended and (run.queue or run.record):
+        if not (run := self._runs.get(uid)) or not (run.queue or run.record):
+            return
+        # The run's own reconciliation says why its pod has stopped, and writes an ending, which has a TTL to start.
+        if not (run.progress.ended or any(pod.stopped and pod.name == run.progress.pod for pod in run.own_pods)):
             await self._write_run(run)
 
     async def _write_run(self, run: Tracked) -> bool:
@@ -176,8 +179,9 @@ class Reporter:
                 due += 1 / REWORDINGS_PER_SECOND
 
     async def _give_way(self) -> None:
-        for _ in range(_GIVE_WAY_TIMES):
-            if not self._busy():
+        """The further behind the real work is, the longer."""
+        for waited in range(_MOST_WAITS):
+            if not (pressure := self._pressure()) or waited >= _LEAST_WAITS + pressure:
                 return
             await asyncio.sleep(_GIVE_WAY_SECONDS)
 

@@ -42,12 +42,15 @@ class WorkQueue:
         self._open = False
 
     @property
-    def busy(self) -> bool:
-        """Whether work is piling up, or coming fast."""
-        return len(self) >= _BUSY_KEYS or time.monotonic() - self._begun[0] < _BUSY_SECONDS
+    def pressure(self) -> int:
+        """0 when it keeps up with ease, 1 when work is coming fast, and more as work piles up."""
+        return max(len(self) // _BUSY_KEYS, time.monotonic() - self._begun[0] < _BUSY_SECONDS)
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._running)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._waiting or key in self._running
 
     def is_handling(self, key: str) -> bool:
         return key in self._running

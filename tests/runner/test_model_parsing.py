@@ -6,7 +6,7 @@ import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import asdict
+from msgspec import to_builtins
 from pydantic import ValidationError
 
 from agentrun_api.model import Model
@@ -223,7 +223,7 @@ def test_no_answer_raises_and_every_outcome_encodes(message, junk):
     whole = answer(junk, **message) | {"usage": junk}
     stream = events(piece(message), piece(junk), piece(message, junk), "[DONE]")
     for outcome in (read(whole), read(stream), read(junk if junk != "\ud83d" else ""), read({"error": junk}, 500)):
-        parts = outcome.message if isinstance(outcome, Failure) else asdict(outcome)
+        parts = outcome.message if isinstance(outcome, Failure) else to_builtins(outcome)
         json.dumps(parts, ensure_ascii=False, allow_nan=False).encode()
         assert isinstance(outcome, Failure) or orjson.dumps(outcome.body)
 
