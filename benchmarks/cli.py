@@ -104,7 +104,7 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
 
     async with await Store.connect(Home().journal) as store:
         await _copy(store, "short", runs)
-        times |= await _steering(folder)
+        times |= await _steering(folder) | await _pausing(folder, steps)
         listing = orjson.loads(await _output(_agentrun("list", "--local", "-o", "json")))["items"]
         async with serving(_api_server(store, listing)) as url:
             _written(folder / "kubeconfig", [_kubeconfig(url)])
@@ -112,7 +112,7 @@ async def _sample(folder: Path, runs: int, steps: int) -> dict[str, tuple[float,
                 times[f"local {name}"] = await _timed(_agentrun(*words, "--local"))
                 times[f"cluster {name}"] = await _timed(_agentrun(*words))
             times["cluster queues"] = await _timed(_agentrun("queues"))
-            times["cluster run --detach"] = await _timed(_agentrun("run", str(folder / "short.yaml"), "--detach"))
+            times["cluster run --detach"] = await _timed(_agentrun("run", str(batch), "--detach"), rounds=1)
             (parked,) = (run for run in listing if run["metadata"]["name"] == "parked")
             for verb in (*_DECISIONS, "suspend", "resume"):
                 times[f"cluster {verb}"] = await _timed(_steer(verb, "parked", parked))
@@ -132,14 +132,29 @@ async def _steering(folder: Path) -> dict[str, tuple[float, float]]:
     return times
 
 
+async def _pausing(folder: Path, steps: int) -> dict[str, tuple[float, float]]:
+    """A run is suspended after this many steps, and resumed for one more."""
+    script = Script()
+    async with _scripted(2 * steps + 1000, script) as url:
+        path = _written(folder / "paused.yaml", [_run("paused", url, script.steps)])
+        running = asyncio.create_task(_output(_agentrun("run", str(path), "--local")))
+        while len(script.clock) < steps and not running.done():
+            await asyncio.sleep(0.01)
+        suspend = await _timed(_agentrun("suspend", "paused", "--local"), rounds=1)
+        await running
+        script.steps = 0
+        resume = await _timed(_agentrun("resume", "paused", "--local"), rounds=1)
+    return {"local suspend": suspend, "local resume": resume}
+
+
 def _steer(verb: str, name: str, run: JsonObject) -> list[str]:
     if verb not in _DECISIONS:
         return _agentrun(verb, name)
     return _agentrun(verb, name, "--digest", run["status"]["pendingApproval"]["digest"], "-m", "Timed.")
 
 
-def _scripted(steps: int) -> AbstractAsyncContextManager[str]:
-    script, application = Script(), web.Application(client_max_size=2**26)
+def _scripted(steps: int, script: Script | None = None) -> AbstractAsyncContextManager[str]:
+    script, application = script or Script(), web.Application(client_max_size=2**26)
     script.begin(steps)
     script.pid = os.getpid()
     application.add_routes([web.post("/v1/chat/completions", script.complete), web.post("/lookup", script.lookup)])

@@ -1,4 +1,4 @@
-"""The runner's start-up, CPU per step and memory, beside four agent frameworks and the floor of its own libraries.
+"""The runner's start-up, CPU per step and memory, beside four agent frameworks and a bare loop, the floor.
 
 A step is one model request and one HTTP tool call with a 1 KB result. The scripted server reads the client's CPU clock
 as each request arrives. Ours is the pod's entry point, with every guard on and a real journal over TLS.

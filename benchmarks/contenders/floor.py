@@ -1,4 +1,4 @@
-"""The least that the job can cost on the runner's libraries: no guards, no journal, no TLS."""
+"""The least that the job can cost on aiohttp and pydantic: no guards, no journal, no TLS."""
 
 import asyncio
 import json

@@ -97,6 +97,8 @@ def checked_plan(run: AgentRun, queue: AgentQueue | None) -> Plan:
 
 def with_stand_ins(run: AgentRun) -> AgentRun:
     """A model with only a name is for a queue to list. Without that queue, all the rest can still be checked."""
+    if all(model.base_url for _, model in run.spec.models()):
+        return run
     document = run.wire()
     spec = document["spec"]
     for model in (spec["model"], *spec.get("agent", {}).get("extraModels", ())):

@@ -8,6 +8,7 @@ to remember.
 import re
 from collections.abc import Mapping
 from typing import Final, NamedTuple, Self
+from urllib.parse import quote
 
 import pycurl
 
@@ -91,7 +92,7 @@ class Client:
         if is_link_local(host):
             raise link_local(host)
         proxy = proxy_for(self._network, host) or ""
-        options = {**self._always, pycurl.PROXY: proxy}
+        options = {**self._always, pycurl.PROXY: quote(proxy, f"{URL_RESERVED}[]")}
         if self._only_ca:
             return options | trust_only(self._only_ca)
         if url.startswith("https:") or proxy.startswith("https:"):

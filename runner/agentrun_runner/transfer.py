@@ -1,6 +1,7 @@
 """One HTTP request in libcurl's hands: where it may connect, that it leaves only once, and what became of it."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ import pycurl
 from agentrun_api.address import host_of, is_link_local
 
 REDIRECTS: Final = frozenset({301, 302, 303, 307, 308})
+_BREAKS: Final = re.compile("[\r\n\0]")
 
 
 class NoAnswer(Exception):
@@ -45,9 +47,11 @@ class Transfer:
         self._size = 0
         self._sent = self._enough = self._paused = self._refused = False
         self._news = asyncio.Event()
-        self._curl = curl = pycurl.Curl()
         # An empty header ends in a semicolon, and `Expect:` keeps libcurl from sending one of its own.
         lines = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
+        if _BREAKS.search("".join(lines)):  # libcurl would send it as it is
+            raise NoAnswer("a header holds a line break", sent=False)
+        self._curl = curl = pycurl.Curl()
         for option, value in (
             *options.items(),
             *(() if request.body is None else [(pycurl.POSTFIELDS, request.body)]),

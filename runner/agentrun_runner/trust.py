@@ -10,7 +10,7 @@ import pycurl
 
 
 def trust_only(ca: str) -> dict[int, object]:
-    return {pycurl.CAINFO_BLOB: ca, pycurl.CAINFO: None, pycurl.CAPATH: None}
+    return {pycurl.CAINFO_BLOB: ca.encode(), pycurl.CAINFO: None, pycurl.CAPATH: None}
 
 
 @cache
@@ -24,7 +24,8 @@ def trust_roots(ca_bundle: str | None) -> dict[int, object]:
     chosen = paths.openssl_cafile_env in os.environ or paths.openssl_capath_env in os.environ
     folder = paths.capath if chosen or not paths.cafile else None
     file = _joined(paths.cafile, ca_bundle).name if ca_bundle else paths.cafile
-    return {pycurl.CAINFO: file, pycurl.CAPATH: folder, pycurl.PROXY_CAINFO: file, pycurl.PROXY_CAPATH: folder}
+    options = {pycurl.CAINFO: file, pycurl.CAPATH: folder, pycurl.PROXY_CAINFO: file, pycurl.PROXY_CAPATH: folder}
+    return {option: path and os.fsencode(path) for option, path in options.items()}
 
 
 @cache

@@ -85,7 +85,7 @@ async def test_a_bad_batch_is_refused_and_never_logged(site):
         START.replace("Started", "hunter2"),
         START.replace('"seen":2', f'"seen":{2**70}'),
         START.replace('"fact":', '"content":{"a":"hunter2 \\ud800"},"fact":'),
-        START.replace('"fact":', '"content":{"a":' + "[" * 5000 + "]" * 5000 + '},"fact":'),
+        *(START.replace('"fact":', '"content":{"a":' + "[" * n + "]" * n + '},"fact":') for n in (195, 500, 5000)),
         START.replace('"Started"', '"Started","unknown":"hunter2"'),
         *(START.replace('"Started"', f'"RequestFailed","request":1,"charge":{{{spent}}}') for spent in IMPOSSIBLE),
         Batch(number=1, process="p", seen=2, entries=(j.STARTED, j.returned(result="hunter2"))).dump().decode(),

@@ -84,6 +84,14 @@ async def test_a_request_leaves_as_it_was_written():
     assert "x-empty:" in heads[0] and "Expect" not in heads[0]
 
 
+@pytest.mark.parametrize("value", ["a\r\nX-Other: 1", "a\nb", "a\0b"])
+async def test_a_header_that_could_pass_for_two_is_not_sent(value):
+    async with server() as (url, heads):
+        assert not (await refusal(url, headers={"last-event-id": value})).sent
+        await get(url, headers={"last-event-id": "é"})
+    assert len(heads) == 1 and "last-event-id: é\r\n" in heads[0]
+
+
 async def test_the_status_and_headers_are_the_final_answers():
     early = b"HTTP/1.1 103 Early Hints\r\nRetry-After: 1\r\n\r\n"
     final = b"HTTP/1.1 429\r\nX-A:b\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\nX-A: trailer\r\n\r\n"
@@ -166,12 +174,13 @@ async def test_a_private_ca_is_trusted_only_when_it_is_given(private):
 
 async def test_a_bundle_adds_to_the_images_roots_and_the_journals_ca_replaces_them(private, tmp_path, monkeypatch):
     (context, ca), other = private, certificates.renewed({}, "other", datetime.now(UTC))[certificates.CA]
-    (tmp_path / "roots.pem").write_text(ca)
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    (tmp_path / "café.pem").write_text(ca)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "café.pem"))
     async with server(tls=context) as (url, heads):
-        assert (await get(url, PlannedNetwork(ca_bundle=other))).body == (await get(url, only_ca=ca)).body == b"ok"
+        assert (await get(url, PlannedNetwork(ca_bundle=other))).body == (await get(url)).body == b"ok"
+        assert (await get(url, only_ca=ca)).body == b"ok"
         assert "SSL certificate" in str(await refusal(url, only_ca=other))
-    assert len(heads) == 2
+    assert len(heads) == 3
 
 
 async def test_https_goes_through_a_proxys_tunnel_and_its_refusal_is_no_answer(tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import ssl
+import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -127,3 +128,9 @@ async def test_a_2000_step_run_ends_in_memory_that_follows_its_history(lab, star
     print(f"history {history:.1f} MiB, sent {sent:.0f} MiB, peak {peaks}")
     assert sent > 500
     assert peaks[2000] - peaks[10] < 12 * history
+
+
+def test_a_run_with_http_tools_loads_none_of_the_libraries_that_are_slow_to_import():
+    probe = "import sys, agentrun_runner.pod; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", probe], text=True).split())
+    assert "agentrun_runner.tools.endpoint" in loaded and not loaded & {"pydantic", "pydantic_core", "aiohttp", "mcp"}

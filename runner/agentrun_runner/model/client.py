@@ -59,7 +59,7 @@ class ModelClient:
         cap_name = self._cap_name
         outcome = await self._post(
             self._chat_url,
-            b'%b,"%b":%d,%b}' % (self._opening, cap_name, cap, members),
+            b"".join((self._opening, b',"%b":%d,' % (cap_name, cap), members, b"}")),  # % is slow on a long history
             answer_limit(cap),
             lambda status, body: read_chat(status, body, cap, offered),
         )
