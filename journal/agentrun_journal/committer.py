@@ -68,7 +68,7 @@ class Committer:
                 if not job.done.cancelled():
                     (job.done.set_exception if isinstance(result, Exception) else job.done.set_result)(result)
             # A commit costs as much as ten appends, so the busier the runners are, the longer a group is left to fill.
-            if len(group) > 1 and not any(job.wants_record for job in group):
+            if len(self._waiting) < MAX_GROUP and len(group) > 1 and not any(job.wants_record for job in group):
                 await asyncio.sleep(min(_PAUSE_SECONDS * len(group), _LONGEST_PAUSE_SECONDS))
 
     def _commit(self, group: Sequence[_Job]) -> list[Any]:

@@ -73,9 +73,9 @@ async def _serve(settings: ServiceSettings) -> None:
                 runner, settings.listen_address, settings.listen_port, ssl_context=tls.context, backlog=4096
             ).start()
             log.info("listening on port %d", settings.listen_port)
-            sys.setswitchinterval(0.001)  # a long report or erasure, in its thread, gives way to appends
+            sys.setswitchinterval(0.0005)  # a long report or erasure, in its thread, gives way to appends
             gc.freeze()
-            gc.set_threshold(20_000)  # by default, each collection walks every request that waits for its commit
+            gc.set_threshold(100_000)  # by default, each collection walks every request that waits for its commit
             await asyncio.gather(_regularly(tls.refresh), _regularly(lambda: _tidy(store, settings.retention_days)))
         finally:
             await runner.cleanup()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Final, NamedTuple, TypeVar
 
 from aiohttp import web
@@ -57,7 +58,6 @@ class Service:
     def application(self) -> web.Application:
         app = web.Application(
             client_max_size=journal.MAX_BATCH_BYTES,
-            middlewares=[self._errors],
             handler_args={"auto_decompress": False, "max_line_size": 2**17},
         )
         routes = {
@@ -69,8 +69,10 @@ class Service:
             "/healthz": self._alive,
             "/readyz": self._ready,
         }
-        app.router.add_post(_pattern(journal.APPEND_PATH), self._append)
-        app.add_routes(web.get(_pattern(path), handler, allow_head=False) for path, handler in routes.items())
+        # As a middleware, `_errors` would bring aiohttp's own into every append.
+        app.router.add_post(_pattern(journal.APPEND_PATH), partial(self._errors, self._append))
+        for path, handler in routes.items():
+            app.router.add_get(_pattern(path), partial(self._errors, handler), allow_head=False)
         return app
 
     async def _append(self, request: web.Request) -> web.Response:
@@ -147,8 +149,7 @@ class Service:
                 keys[name] = secret.data[ref.key]
         return keys
 
-    @web.middleware
-    async def _errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _errors(self, handler: Handler, request: web.Request) -> web.StreamResponse:
         try:
             return await handler(request)
         except Malformed as error:
