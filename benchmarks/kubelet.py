@@ -16,6 +16,8 @@ from agentrun_operator.kube import Kube
 from agentrun_operator.pods import RUN_LABEL
 from benchmarks.rig import watching
 
+_AT_ONCE = 40
+"""Requests. A node's kubelet has a limit too, and a thousand at once would have the API server turn some away."""
 _ONE_STEP_RUN = (
     (
         Entry(fact=Started()),
@@ -38,6 +40,7 @@ class Kubelet:
         self.ended: list[float] = []
         """When each pod's end was sent to the API server."""
         self.most_at_once = 0
+        self._requests = asyncio.Semaphore(_AT_ONCE)
 
     def see(self, pod: JsonObject) -> None:
         key = pod["metadata"]["namespace"], pod["metadata"]["name"]
@@ -68,7 +71,8 @@ class Kubelet:
             "containerStatuses": [one | {"ready": ready, "state": state}],
         }
         path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/status"
-        await self._kube.call("PATCH", path, {"status": status}, tolerate=(404,))
+        async with self._requests:
+            await self._kube.call("PATCH", path, {"status": status}, tolerate=(404,))
 
 
 @asynccontextmanager

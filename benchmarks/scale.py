@@ -13,7 +13,7 @@ import asyncio
 import random
 import time
 from itertools import count, product
-from statistics import median
+from statistics import mean, median
 from typing import Final
 
 from agentrun_api.base import JsonObject
@@ -45,8 +45,10 @@ def measure() -> JsonObject:
 
 async def _measure() -> dict[str, dict[str, float]]:
     async with rig.connected() as kube:
-        figures = {"neighbour": await neighbour(kube)}
-        return figures | {size: await backlog(kube, queues) for size, queues in QUEUES.items()}
+        beside = await neighbour(kube)
+        # A machine's speed drifts in the minutes that the large backlog takes, so the small one stands on both sides.
+        before, large, after = [await backlog(kube, QUEUES[size]) for size in ("small", "large", "small")]
+    return {"neighbour": beside, "small": {name: mean((before[name], after[name])) for name in before}, "large": large}
 
 
 async def backlog(kube: Kube, queues: int) -> dict[str, float]:

@@ -57,6 +57,14 @@ async def test_a_key_is_never_handled_twice_at_once_and_what_comes_meanwhile_is_
     assert steps == ["begin", "end"] * 2
 
 
+def test_pressure_grows_with_the_backlog():
+    work, pressures = WorkQueue(None, print, workers=1, per_tenant=1), []
+    for key in range(1000):
+        pressures.append(work.pressure)
+        work.add("a", key)
+    assert (pressures[0], pressures[20], pressures[-1], 999 in work, 1000 in work) == (0, 1, 62, True, False)
+
+
 async def test_a_failure_is_tried_again_and_the_sooner_of_two_timers_rings():
     errors, succeeded = [], asyncio.Event()
 
