@@ -93,6 +93,10 @@ class Watches:
         async with asyncio.timeout(self._seconds):
             response = await send(request)
         path = request.url.raw_path.removeprefix(urlsplit(self._kube.server).path)
+        if response.status == 404 and path in self._mirrors and self._mirrors[path] not in self._required:
+            # kopf would end all its watches. After this error it tries again, until it sees that the kind has gone.
+            response.close()
+            raise aiohttp.ClientConnectionError(f"{path} is not served")
         if response.ok and path in self._mirrors:
             self._connected[path] = time.monotonic()
             if "watch" not in request.url.query:

@@ -156,6 +156,7 @@ def test_a_key_and_a_sensitive_value_that_a_tool_echoes_appear_nowhere(namespace
     with metrics_address(leader()) as address, get(f"http://{address}/metrics") as response:
         metrics = response.read().decode()
     eventually(lambda: "Finished" in str(run.events()), "the last Event")
+    eventually(lambda: api(f"{namespace.core}/pods/{pod}")["status"]["phase"] == "Succeeded", "the pod's log")
     places = {
         "the waiting status": ("loft", json.dumps(waiting)),
         "the run": ("loft", json.dumps(run.get())),

@@ -52,7 +52,7 @@ def runs(home, stage):
         "bad_image": done.spec(pod={"image": "registry.invalid/missing"}, limits={"startTimeoutSeconds": 45}),
         "no_secret": done.spec(model=done.model | key),
         "invalid_pod": done.spec(pod={"nodeSelector": {"not a label": "x"}}),
-        "small": done.spec(pod={"resources": {"limits": {"memory": "20Mi"}}}),
+        "small": done.spec(pod={"resources": {"limits": {"memory": "12Mi"}}}),
         "wordy": stage.script(say("é" * 9000 + "a" * 2**21)).spec(),
         "bad_schema": done.spec(tools=[done.tool("t", parameters={"type": "nonsense"})]),
     }
@@ -92,7 +92,7 @@ def test_a_pod_that_the_api_server_finds_invalid_fails_at_once_with_its_message(
 
 
 def test_a_runner_over_its_memory_limit_is_oom_killed_with_an_event(runs):
-    assert runs.small.ends("OOMKilled")["termination"]["limit"] == "20Mi"
+    assert runs.small.ends("OOMKilled")["termination"]["limit"] == "12Mi"
     (event,) = eventually(lambda: [each for each in runs.small.events() if each["reason"] == "OOMKilled"], "an Event")
     assert event["type"] == "Warning" and "spec.pod.resources.limits.memory" in event["message"]
 

@@ -4,17 +4,21 @@ import asyncio
 import random
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
+import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from kubernetes.aio.client.configuration import Configuration
+from yarl import URL
 
 from agentrun_api.crd import definitions
 from agentrun_operator.crd_check import fields_of
 from agentrun_operator.floods import PER_WINDOW, Floods
 from agentrun_operator.kube import ApiError, Kube
 from agentrun_operator.mirror import Mirror
+from agentrun_operator.watches import Watches
 from agentrun_operator.workqueue import WorkQueue
 
 
@@ -169,3 +173,11 @@ async def test_the_client_waits_out_throttling_and_raises_a_refusal_with_its_mes
 def test_a_crd_is_compared_down_to_list_items_and_enum_values():
     fields = fields_of(definitions()[0])
     assert {"spec.limits.maxCost", "spec.tools.maxCalls", "status.termination.reason=PodLost"} <= fields
+
+
+async def test_kopf_is_never_told_that_an_optional_kind_is_not_found():
+    needed, optional = Mirror("", "v1", "pods", print), Mirror("example.com", "v1", "things", print)
+    watches, gone = Watches(Mock(server="https://api"), [needed], [optional], 60), Mock(status=404, ok=False)
+    assert await watches._note(Mock(url=URL(f"https://api{needed.path}")), AsyncMock(return_value=gone)) is gone
+    with pytest.raises(aiohttp.ClientConnectionError):
+        await watches._note(Mock(url=URL(f"https://api{optional.path}?watch=true")), AsyncMock(return_value=gone))
